@@ -1,0 +1,121 @@
+//! Finds the Kubernetes programs, downloading them on first use.
+
+use std::{
+    env,
+    fs::{self, File},
+    path::{self, Path, PathBuf},
+    time::Duration,
+};
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use rattler_conda_types::{Channel, ChannelConfig, Subdir};
+use rattler_package_streaming::read::{extract_conda_via_streaming, extract_tar_bz2};
+use ureq::tls::{RootCerts, TlsConfig};
+
+use crate::{
+    Error, Result,
+    error::{BoxError, Context},
+    scratch::Scratch,
+};
+
+/// Names the folder in the cache, so it must change whenever [`PACKAGES`] does.
+const RELEASE: &str = "kubernetes-1.34.3-etcd-3.4.16-linux-64";
+
+const PACKAGES: [Package; 3] = [
+    Package {
+        file: "etcd-3.4.16-ha8f183a_0.tar.bz2",
+        sha256: "0ecaf7feef2caa0eb0d9f7fb5054c40a54d269167020ec870f8697617361e8a4",
+        programs: &["etcd"],
+    },
+    Package {
+        file: "kubernetes-server-1.34.3-h6950dcc_0.conda",
+        sha256: "631a0431adb3dde7c9599b4dc0f8b8b2c53d2c7bb3b1dc558f66adef0024c907",
+        programs: &["kube-apiserver", "kube-controller-manager", "kube-scheduler"],
+    },
+    Package {
+        file: "kubernetes-client-1.34.3-h6950dcc_0.conda",
+        sha256: "1d64241b9bc5bd6513094543b98e19ce80918b9df392cee6e001aebaafadcc8e",
+        programs: &["kubectl"],
+    },
+];
+
+struct Package {
+    file: &'static str,
+    sha256: &'static str,
+    programs: &'static [&'static str],
+}
+
+/// Returns the folder that holds the programs. Blocks while they download.
+pub(crate) fn locate() -> Result<PathBuf> {
+    if let Some(dir) = env::var_os("KUBEBUILDER_ASSETS").filter(|dir| !dir.is_empty()) {
+        return path::absolute(dir).step("resolve KUBEBUILDER_ASSETS");
+    }
+    let (os, arch) = (env::consts::OS, env::consts::ARCH);
+    if (os, arch) != ("linux", "x86_64") {
+        return Err(Error::UnsupportedPlatform(format!("{os} on {arch}")));
+    }
+
+    let cache = dirs::cache_dir().ok_or(Error::NoCache)?.join("joiner/testbed");
+    let release = cache.join(RELEASE);
+    if !release.is_dir() {
+        let _lock = fs::create_dir_all(&cache)
+            .and_then(|()| File::create(cache.join("lock")))
+            .and_then(|file| file.lock().map(|()| file))
+            .step(format!("lock {}", cache.display()))?;
+        // Whoever held the lock before may have done the work.
+        if !release.is_dir() {
+            install(&cache, &release)?;
+        }
+    }
+    Ok(release)
+}
+
+/// Makes `release` appear complete or not at all.
+fn install(cache: &Path, release: &Path) -> Result<()> {
+    let staging = Scratch::new_in(cache)?;
+    let programs = staging.path().join("programs");
+    fs::create_dir(&programs).step(format!("create {}", programs.display()))?;
+
+    let config = ChannelConfig::default_with_root_dir(cache.to_owned());
+    let channel = Channel::from_str("conda-forge", &config).step("locate conda-forge")?;
+    for package in &PACKAGES {
+        let url = format!("{}{}", channel.platform_url(Subdir::Linux64), package.file);
+        let unpacked = staging.path().join(package.file);
+        download(&url, package, &unpacked).map_err(|source| Error::Download { url, source })?;
+        for name in package.programs {
+            fs::rename(unpacked.join("bin").join(name), programs.join(name))
+                .step(format!("take {name} from {}", package.file))?;
+        }
+    }
+    fs::rename(&programs, release).step(format!("create {}", release.display()))
+}
+
+fn download(url: &str, package: &Package, destination: &Path) -> Result<(), BoxError> {
+    let agent: ureq::Agent = ureq::Agent::config_builder()
+        .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
+        .timeout_connect(Some(Duration::from_secs(30)))
+        .timeout_global(Some(Duration::from_secs(30 * 60)))
+        .build()
+        .into();
+    let body = agent.get(url).call()?.into_body();
+
+    let style = ProgressStyle::with_template("Downloading {msg} {wide_bar} {bytes}/{total_bytes}")?;
+    let bar = body
+        .content_length()
+        .map_or_else(ProgressBar::no_length, ProgressBar::new)
+        .with_style(style)
+        .with_message(package.file)
+        .with_finish(ProgressFinish::AndClear);
+    let reader = bar.wrap_read(body.into_reader());
+    let unpacked = if package.file.ends_with(".conda") {
+        extract_conda_via_streaming(reader, destination)?
+    } else {
+        extract_tar_bz2(reader, destination)?
+    };
+
+    let actual: String = unpacked.sha256.iter().map(|byte| format!("{byte:02x}")).collect();
+    if actual != package.sha256 {
+        return Err(format!("its SHA-256 is {actual}, not the pinned {}", package.sha256).into());
+    }
+    Ok(())
+}

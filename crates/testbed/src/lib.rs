@@ -1,0 +1,48 @@
+//! A real Kubernetes control plane on loopback, for tests and for trying things out.
+//!
+//! [`ControlPlane`] runs etcd and kube-apiserver, and on request kube-controller-manager and
+//! kube-scheduler. [`Process`] runs the program under test and [`eventually`] waits for its
+//! effects. No process or folder outlives its owner, however the owner ends.
+//!
+//! ```
+//! use k8s_openapi::api::core::v1::Node;
+//! use kube::Api;
+//! use testbed::ControlPlane;
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let cluster = ControlPlane::builder().start().await?;
+//! cluster.apply("{apiVersion: v1, kind: Node, metadata: {name: worker}}").await?;
+//! Api::<Node>::all(cluster.client()).get("worker").await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! # Where the programs come from
+//!
+//! If `KUBEBUILDER_ASSETS` is set, it names the folder that holds them. Otherwise the first start
+//! downloads pinned, hash-checked conda-forge packages (Kubernetes 1.34.3, etcd 3.4.16) into
+//! `joiner/testbed` in the user's cache folder. Packages are pinned for Linux on x86-64 only.
+//!
+//! # Limits
+//!
+//! - There is no kubelet: nothing runs pods or renews node leases.
+//! - The pinned etcd does not report watch progress, so streaming lists fail. Page lists instead.
+//! - Any local user can reach etcd without credentials.
+
+mod assets;
+mod control_plane;
+mod endpoint;
+mod error;
+mod manifest;
+mod port;
+mod process;
+mod scratch;
+mod wait;
+mod watchdog;
+
+pub use control_plane::{Builder, Component, ControlPlane};
+pub use error::{Error, Result};
+pub use port::free_port;
+pub use process::Process;
+pub use wait::{Outcome, eventually};
