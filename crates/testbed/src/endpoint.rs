@@ -34,6 +34,9 @@ impl Endpoint {
 
     /// Bypasses kube's kubeconfig loader, which would pick up `HTTPS_PROXY`.
     pub(crate) fn client(&self) -> Result<Client> {
+        // With two providers compiled in, rustls panics rather than choose.
+        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but kube uses it")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
         let mut config = Config::new(self.url().parse().step("parse the server's address")?);
         config.default_retry = false;
         config.disable_compression = true;

@@ -65,7 +65,9 @@ pub(crate) async fn install_crds(client: &Client, crds: &[CustomResourceDefiniti
     }
     for crd in crds {
         let what = format!("CRD {} to be served", crd.name_any());
-        eventually(&what, CRD_TIMEOUT, || settle(&api, crd)).await?;
+        // A check that borrowed these would make the future `!Send`.
+        let (api, crd) = (api.clone(), crd.clone());
+        eventually(&what, CRD_TIMEOUT, async move || settle(&api, &crd).await).await?;
     }
     Ok(())
 }

@@ -9,10 +9,13 @@ use std::{
 };
 
 use rustix::process::{Pid, Signal, kill_process};
+use tokio::time::{Instant, sleep};
 
-use crate::{Result, error::Context, eventually, watchdog::Watchdog};
+use crate::{Error, Result, error::Context, watchdog::Watchdog};
 
 const TERMINATION_TIMEOUT: Duration = Duration::from_secs(60);
+const EXIT_POLL: Duration = Duration::from_millis(10);
+const LOG_TAIL_LINES: usize = 20;
 
 /// Variables that could lead a child to a real cluster, or send loopback traffic elsewhere.
 const AMBIENT: [&str; 8] = [
@@ -91,9 +94,18 @@ impl Process {
     pub async fn terminate(&mut self) -> Result<ExitStatus> {
         self.signal(Signal::TERM)?;
         self.resume()?;
-        let what = format!("{} to exit after SIGTERM", self.name);
-        eventually(&what, TERMINATION_TIMEOUT, || std::future::ready(self.try_wait().transpose()))
-            .await?
+        let deadline = Instant::now() + TERMINATION_TIMEOUT;
+        while Instant::now() < deadline {
+            if let Some(status) = self.try_wait()? {
+                return Ok(status);
+            }
+            sleep(EXIT_POLL).await;
+        }
+        Err(Error::Timeout {
+            what: format!("{} to exit after SIGTERM", self.name),
+            timeout: TERMINATION_TIMEOUT,
+            last: format!("its log ends with:\n{}", self.log_tail()),
+        })
     }
 
     /// Freezes the process with SIGSTOP.
@@ -104,6 +116,12 @@ impl Process {
     /// Lets a paused process continue.
     pub fn resume(&mut self) -> Result<()> {
         self.signal(Signal::CONT)
+    }
+
+    pub(crate) fn log_tail(&self) -> String {
+        let log = self.log();
+        let lines: Vec<_> = log.lines().collect();
+        lines[lines.len().saturating_sub(LOG_TAIL_LINES)..].join("\n")
     }
 
     fn signal(&mut self, signal: Signal) -> Result<()> {

@@ -47,6 +47,9 @@ impl<T, E: Display> Outcome for Result<T, E> {
 /// **Any** `Ok` ends the wait, `Ok(false)` and `Ok(None)` included. After `timeout`, which also
 /// interrupts a check that hangs, the error quotes `what` and the last failure.
 ///
+/// The compiler takes the wait for `Send` only if the check owns its captures, so inside
+/// `tokio::spawn` use `async move ||` over clones.
+///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
 /// # async fn main() -> testbed::Result<()> {
@@ -65,7 +68,8 @@ pub async fn eventually<O: Outcome>(
     timeout: Duration,
     mut check: impl AsyncFnMut() -> O,
 ) -> Result<O::Value> {
-    let deadline = Instant::now() + timeout;
+    // Unlike an addition, this cannot overflow on `Duration::MAX`.
+    let deadline = sleep(timeout).deadline();
     let mut pause = FIRST_PAUSE;
     let mut last = "the first check never returned".to_owned();
     while let Ok(result) = timeout_at(deadline, check()).await.map(O::into_result) {

@@ -20,7 +20,6 @@ const START_TIMEOUT: Duration = Duration::from_secs(180);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 const PROBE_PAUSE: Duration = Duration::from_millis(50);
 const PORT_ATTEMPTS: usize = 5;
-const LOG_TAIL_LINES: usize = 20;
 
 pub(super) struct Launcher {
     pub(super) programs: PathBuf,
@@ -125,10 +124,10 @@ impl Launcher {
                 Err(_) => "it does not answer".to_owned(),
             };
             if let Some(status) = process.try_wait()? {
-                return Err(Error::Exited { component, status, log: tail(&process.log()) });
+                return Err(Error::Exited { component, status, log: process.log_tail() });
             }
             if Instant::now() >= deadline {
-                let log = tail(&process.log());
+                let log = process.log_tail();
                 return Err(Error::NotReady { component, timeout: START_TIMEOUT, last, log });
             }
             sleep(PROBE_PAUSE).await;
@@ -174,7 +173,24 @@ async fn on_free_port<F: Future<Output = Result<Process>>>(
     }
 }
 
-fn tail(log: &str) -> String {
-    let lines: Vec<_> = log.lines().collect();
-    lines[lines.len().saturating_sub(LOG_TAIL_LINES)..].join("\n")
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn moves_on_after_losing_a_port() {
+        let launcher = &Launcher::new(crate::assets::locate().unwrap(), Vec::new()).unwrap();
+        let mut lost = None;
+        let start = |endpoint: Endpoint| {
+            let is_first = *lost.get_or_insert(endpoint.port) == endpoint.port;
+            async move {
+                // The winner is an etcd too, and just as healthy.
+                let _winner =
+                    if is_first { Some(launcher.etcd_at(&endpoint).await?) } else { None };
+                launcher.etcd_at(&endpoint).await
+            }
+        };
+        let (_etcd, endpoint) = on_free_port(None, start).await.unwrap();
+        assert_ne!(Some(endpoint.port), lost);
+    }
 }

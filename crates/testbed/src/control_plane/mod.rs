@@ -14,7 +14,7 @@ use tokio::sync::Mutex;
 
 pub use self::component::Component;
 use self::launcher::Launcher;
-use crate::{Process, Result, assets, endpoint::Endpoint, error::Context, manifest};
+use crate::{Process, Proxy, Result, assets, endpoint::Endpoint, error::Context, manifest};
 
 /// Chooses what a [`ControlPlane`] runs besides etcd and the API server.
 #[derive(Clone, Debug, Default)]
@@ -61,9 +61,6 @@ impl Builder {
     ///
     /// Also makes ring the process's default rustls provider, unless it has one already.
     pub async fn start(self) -> Result<ControlPlane> {
-        // With two providers compiled in, rustls panics rather than choose.
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but kube uses it")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
         let programs =
             tokio::task::spawn_blocking(assets::locate).await.step("find programs")??;
         let launcher = Launcher::new(programs, self.flags)?;
@@ -139,6 +136,11 @@ impl ControlPlane {
     /// that names no namespace goes into `default`.
     pub async fn apply(&self, yaml: &str) -> Result<()> {
         manifest::apply(&self.client, yaml).await
+    }
+
+    /// Starts a new proxy. Give each program its own to disturb or count them separately.
+    pub async fn proxy(&self) -> Result<Proxy> {
+        Proxy::start(self.endpoint.clone(), &self.launcher.scratch).await
     }
 
     /// Kills the API server and waits until a new one is ready, with the same address and data.

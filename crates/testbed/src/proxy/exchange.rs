@@ -1,0 +1,99 @@
+//! One request's way through the proxy.
+
+use std::{sync::Arc, time::Instant};
+
+use http::{Response, header};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use kube::{Client, client::Body};
+use tokio::sync::oneshot;
+
+use super::{
+    Request, Verb,
+    reply::{self, Reply},
+    rule::{Action, Fault, Verdict},
+    state::{Admission, Record, State},
+    stream,
+};
+use crate::error::BoxError;
+
+/// An error makes hyper close the connection without a reply.
+pub(super) async fn serve(
+    request: http::Request<Incoming>,
+    upstream: Client,
+    state: Arc<State>,
+) -> Result<Reply, BoxError> {
+    let arrived = Instant::now();
+    let (mut head, body) = request.into_parts();
+    let body = body.collect().await?.to_bytes();
+    let admission = state.admit(Request::parse(&head.method, &head.uri, &body, arrived));
+    // Replies must stay uncompressed for a watch to be split into events.
+    for name in [header::HOST, header::CONNECTION, header::ACCEPT_ENCODING] {
+        head.headers.remove(name);
+    }
+    let request = http::Request::from_parts(head, Body::from(body));
+
+    // hyper drops this future when the caller hangs up, but a request on the wire would live on.
+    let (mut caller, reply) = oneshot::channel();
+    tokio::spawn(async move {
+        let record = admission.record.clone();
+        if let Some(reply) = relay(request, &upstream, admission, &mut caller).await {
+            record.lock().code = Some(reply.status().as_u16());
+            let _ = caller.send(reply);
+        }
+    });
+    Ok(reply.await?)
+}
+
+/// `None` closes the connection.
+async fn relay(
+    request: http::Request<Body>,
+    upstream: &Client,
+    Admission { record, fault, interrupts }: Admission,
+    caller: &mut oneshot::Sender<Reply>,
+) -> Option<Reply> {
+    if let Some(fault) = fault.as_ref().filter(|fault| !fault.after_forwarding)
+        && let Step::Stop(reply) = inflict(fault, &record, caller).await
+    {
+        return reply;
+    }
+    let response = upstream.send(request).await.ok()?;
+    record.lock().server_code = Some(response.status().as_u16());
+    if let Some(fault) = fault.as_ref().filter(|fault| fault.after_forwarding)
+        && let Step::Stop(reply) = inflict(fault, &record, caller).await
+    {
+        return reply;
+    }
+
+    let (head, body) = response.into_parts();
+    let body = match interrupts {
+        Some(interrupts) if head.status.is_success() => stream::relay(&head, body, interrupts),
+        _ => body.map_err(BoxError::from).boxed_unsync(),
+    };
+    Some(Response::from_parts(head, body))
+}
+
+enum Step {
+    Continue,
+    Stop(Option<Reply>),
+}
+
+async fn inflict(fault: &Fault, record: &Record, caller: &mut oneshot::Sender<Reply>) -> Step {
+    let request = record.lock().clone();
+    fault.gate.reach(&request);
+    match fault.action {
+        Action::Fail(code) => Step::Stop(Some(reply::failure(code))),
+        Action::Expire if request.verb == Verb::Watch => Step::Stop(Some(reply::expired_watch())),
+        Action::Expire => Step::Stop(Some(reply::failure(410))),
+        Action::Disconnect => Step::Stop(None),
+        Action::Hold => match fault.gate.verdict().await {
+            Verdict::Release => Step::Continue,
+            Verdict::Discard => Step::Stop(None),
+        },
+        Action::Silence => tokio::select! {
+            biased;
+            () = caller.closed() => Step::Stop(None),
+            _ = fault.gate.verdict() => Step::Continue,
+        },
+    }
+}

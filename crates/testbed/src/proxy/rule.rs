@@ -1,0 +1,245 @@
+//! Rules, and the handles through which a test steers them.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use tokio::{sync::watch, time::timeout};
+
+use super::{Request, state::State, stream::Interrupt};
+use crate::{Error, Result};
+
+const REACH_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub(super) type Filter = Box<dyn FnMut(&Request) -> bool + Send>;
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(super) enum Action {
+    Fail(u16),
+    Disconnect,
+    Hold,
+    Silence,
+    Expire,
+}
+
+/// How a rule ended, which decides the fate of the requests it delays.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(super) enum Verdict {
+    Release,
+    Discard,
+}
+
+#[derive(Debug, Default)]
+struct Status {
+    hits: usize,
+    first: Option<Request>,
+    verdict: Option<Verdict>,
+}
+
+/// Connects a rule's handle to the requests that the rule caught.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Gate(watch::Sender<Status>);
+
+impl Gate {
+    pub(super) fn reach(&self, request: &Request) {
+        self.0.send_modify(|status| {
+            status.hits += 1;
+            status.first.get_or_insert_with(|| request.clone());
+        });
+    }
+
+    /// Waits for the rule to end.
+    pub(super) async fn verdict(&self) -> Verdict {
+        self.wait(|status| status.verdict).await
+    }
+
+    fn end(&self, verdict: Verdict) {
+        self.0.send_modify(|status| status.verdict = status.verdict.or(Some(verdict)));
+    }
+
+    async fn wait<T>(&self, read: impl Fn(&Status) -> Option<T>) -> T {
+        let mut status = self.0.subscribe();
+        loop {
+            if let Some(value) = read(&status.borrow_and_update()) {
+                return value;
+            }
+            // Cannot fail while `self` holds a sender.
+            let _ = status.changed().await;
+        }
+    }
+}
+
+/// What a rule does to a request that it caught.
+#[derive(Clone)]
+pub(super) struct Fault {
+    pub(super) action: Action,
+    pub(super) after_forwarding: bool,
+    pub(super) gate: Gate,
+}
+
+/// A rule as the proxy keeps it.
+pub(super) struct Matcher {
+    filter: Filter,
+    skip: usize,
+    remaining: usize,
+    pub(super) fault: Fault,
+}
+
+impl Matcher {
+    pub(super) fn is_live(&self) -> bool {
+        self.remaining > 0 && self.fault.gate.0.borrow().verdict.is_none()
+    }
+
+    /// Whether the rule catches `request`, which then counts against its limit.
+    pub(super) fn catches(&mut self, request: &Request) -> bool {
+        if self.remaining == 0 || !(self.filter)(request) {
+            return false;
+        }
+        if self.skip > 0 {
+            self.skip -= 1;
+            return false;
+        }
+        self.remaining -= 1;
+        true
+    }
+}
+
+/// A rule that still needs its action; see [`Proxy::on`](super::Proxy::on).
+///
+/// By default a rule acts on every match, before the API server sees it.
+#[must_use = "a rule needs an action, such as `fail` or `hold`"]
+pub struct RuleBuilder {
+    state: Arc<State>,
+    filter: Filter,
+    skip: usize,
+    times: usize,
+    after_forwarding: bool,
+}
+
+impl RuleBuilder {
+    pub(super) fn new(state: Arc<State>, filter: Filter) -> Self {
+        Self { state, filter, skip: 0, times: usize::MAX, after_forwarding: false }
+    }
+
+    /// Acts on one match only.
+    pub fn once(self) -> Self {
+        self.times(1)
+    }
+
+    /// Acts on at most `times` matches.
+    pub fn times(self, times: usize) -> Self {
+        Self { times, ..self }
+    }
+
+    /// Lets the first `skip` matches pass.
+    pub fn skip(self, skip: usize) -> Self {
+        Self { skip, ..self }
+    }
+
+    /// Acts after the API server has handled the request, and before the caller hears of it.
+    pub fn after_forwarding(self) -> Self {
+        Self { after_forwarding: true, ..self }
+    }
+
+    /// Replies with `code` and a `Status` body. A number that is no HTTP status becomes 500.
+    pub fn fail(self, code: u16) -> Rule {
+        self.install(Action::Fail(code))
+    }
+
+    /// Closes the connection without a reply.
+    pub fn disconnect(self) -> Rule {
+        self.install(Action::Disconnect)
+    }
+
+    /// Keeps requests waiting until they are released or discarded.
+    pub fn hold(self) -> Hold {
+        Hold(self.install(Action::Hold))
+    }
+
+    /// Stops forwarding without closing the connection, also on matching watches already open.
+    ///
+    /// When the handle is dropped, traffic resumes for the callers that are still connected.
+    pub fn silence(self) -> Rule {
+        self.install(Action::Silence)
+    }
+
+    /// Answers a watch with a 410 `ERROR` event, and any other request with a 410 status.
+    pub fn expire(self) -> Rule {
+        self.install(Action::Expire)
+    }
+
+    fn install(self, action: Action) -> Rule {
+        let Self { state, filter, skip, times, after_forwarding } = self;
+        let gate = Gate::default();
+        let fault = Fault { action, after_forwarding, gate: gate.clone() };
+        state.add(Matcher { filter, skip, remaining: times, fault });
+        Rule(gate)
+    }
+}
+
+impl fmt::Debug for RuleBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RuleBuilder").finish_non_exhaustive()
+    }
+}
+
+/// A rule in force. Dropping it ends the rule, even one that has matches left.
+#[derive(Debug)]
+#[must_use = "dropping the handle ends the rule"]
+pub struct Rule(Gate);
+
+impl Rule {
+    pub(super) fn silence_watches(state: &State, mut filter: impl FnMut(&Request) -> bool) -> Self {
+        let gate = Gate::default();
+        let catch = |request: &Request| filter(request).then(|| gate.reach(request)).is_some();
+        state.interrupt_watches(catch, &Interrupt::Silence(gate.clone()));
+        Self(gate)
+    }
+
+    /// Waits up to a minute for the rule to act, and returns the first request it acted on.
+    pub async fn reached(&self) -> Result<Request> {
+        timeout(REACH_TIMEOUT, self.0.wait(|status| status.first.clone())).await.map_err(|_| {
+            Error::Timeout {
+                what: "a request to reach the proxy's rule".to_owned(),
+                timeout: REACH_TIMEOUT,
+                last: "none did; compare its filter with `Proxy::requests`".to_owned(),
+            }
+        })
+    }
+
+    /// How many requests the rule has acted on.
+    pub fn hits(&self) -> usize {
+        self.0.0.borrow().hits
+    }
+}
+
+impl Drop for Rule {
+    fn drop(&mut self) {
+        self.0.end(Verdict::Release);
+    }
+}
+
+/// A rule that keeps requests waiting. Dropping it releases them.
+#[derive(Debug)]
+#[must_use = "dropping the handle ends the rule"]
+pub struct Hold(Rule);
+
+impl Hold {
+    /// Waits up to a minute for a request to be held, and returns the first that was.
+    pub async fn reached(&self) -> Result<Request> {
+        self.0.reached().await
+    }
+
+    /// How many requests have been held.
+    pub fn hits(&self) -> usize {
+        self.0.hits()
+    }
+
+    /// Ends the rule and lets the held requests go on, even those whose callers have gone.
+    pub fn release(self) {
+        self.0.0.end(Verdict::Release);
+    }
+
+    /// Ends the rule and closes the held requests' connections without a reply.
+    pub fn discard(self) {
+        self.0.0.end(Verdict::Discard);
+    }
+}

@@ -1,0 +1,100 @@
+//! Relays an open watch until the test interrupts it.
+
+use std::mem;
+
+use futures::stream;
+use http::{header, response::Parts};
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::{Bytes, Frame};
+use kube::client::Body;
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use super::{
+    reply::{self, ReplyBody},
+    rule::Gate,
+};
+use crate::error::BoxError;
+
+#[derive(Clone)]
+pub(super) enum Interrupt {
+    Silence(Gate),
+    Cut,
+    Expire,
+}
+
+pub(super) fn relay(
+    head: &Parts,
+    body: Body,
+    interrupts: UnboundedReceiver<Interrupt>,
+) -> ReplyBody {
+    let is_json = head
+        .headers
+        .get(header::CONTENT_TYPE)
+        .is_some_and(|it| it.as_bytes().starts_with(b"application/json"));
+    let watch = Watch {
+        body,
+        interrupts,
+        is_json,
+        partial: Vec::new(),
+        silences: Vec::new(),
+        ended: false,
+    };
+    let frames = stream::try_unfold(watch, |mut watch| async move {
+        Ok::<_, BoxError>(watch.next().await?.map(|bytes| (Frame::data(bytes), watch)))
+    });
+    StreamBody::new(frames).boxed_unsync()
+}
+
+struct Watch {
+    body: Body,
+    interrupts: UnboundedReceiver<Interrupt>,
+    is_json: bool,
+    /// The start of an event, kept back so that an injected event never lands inside another.
+    partial: Vec<u8>,
+    silences: Vec<Gate>,
+    ended: bool,
+}
+
+impl Watch {
+    async fn next(&mut self) -> Result<Option<Bytes>, BoxError> {
+        while !self.ended {
+            // A silent watch does not read from the server, so it hides a closed connection too.
+            let read = async {
+                while let Some(gate) = self.silences.last() {
+                    gate.verdict().await;
+                    self.silences.pop();
+                }
+                self.body.frame().await
+            };
+            tokio::select! {
+                biased;
+                Some(interrupt) = self.interrupts.recv() => match interrupt {
+                    Interrupt::Silence(gate) => self.silences.push(gate),
+                    Interrupt::Cut => return Err("the watch was cut".into()),
+                    Interrupt::Expire => {
+                        self.ended = true;
+                        return Ok(Some(reply::expired_event()));
+                    }
+                },
+                frame = read => {
+                    let Some(frame) = frame else { break };
+                    let data = frame?.into_data().unwrap_or_default();
+                    if let Some(events) = self.whole_events(data) {
+                        return Ok(Some(events));
+                    }
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn whole_events(&mut self, data: Bytes) -> Option<Bytes> {
+        if !self.is_json {
+            return Some(data);
+        }
+        self.partial.extend_from_slice(&data);
+        let unfinished = data.iter().rev().position(|&byte| byte == b'\n')?;
+        let rest = self.partial.split_off(self.partial.len() - unfinished);
+        Some(mem::replace(&mut self.partial, rest).into())
+    }
+}
