@@ -57,17 +57,21 @@ pub(crate) fn locate() -> Result<PathBuf> {
 
     let cache = dirs::cache_dir().ok_or(Error::NoCache)?.join("joiner/testbed");
     let release = cache.join(RELEASE);
-    if !release.is_dir() {
+    if !is_complete(&release) {
         let _lock = fs::create_dir_all(&cache)
             .and_then(|()| File::create(cache.join("lock")))
             .and_then(|file| file.lock().map(|()| file))
             .step(format!("lock {}", cache.display()))?;
         // Whoever held the lock before may have done the work.
-        if !release.is_dir() {
+        if !is_complete(&release) {
             install(&cache, &release)?;
         }
     }
     Ok(release)
+}
+
+fn is_complete(release: &Path) -> bool {
+    PACKAGES.iter().flat_map(|package| package.programs).all(|name| release.join(name).is_file())
 }
 
 /// Makes `release` appear complete or not at all.
@@ -87,6 +91,8 @@ fn install(cache: &Path, release: &Path) -> Result<()> {
                 .step(format!("take {name} from {}", package.file))?;
         }
     }
+    // A cache cleaner may have left part of an earlier install.
+    let _ = fs::remove_dir_all(release);
     fs::rename(&programs, release).step(format!("create {}", release.display()))
 }
 

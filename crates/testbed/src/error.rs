@@ -26,8 +26,7 @@ pub enum Error {
 
     /// A program is absent from the folder that should hold it.
     #[error(
-        "{} is missing; add it, or, to get the pinned programs, unset KUBEBUILDER_ASSETS if it is \
-         set and delete that folder if it is not",
+        "{} is missing; add it, or unset KUBEBUILDER_ASSETS to use the pinned programs",
         .0.display()
     )]
     MissingProgram(PathBuf),
