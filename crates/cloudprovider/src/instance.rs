@@ -1,0 +1,119 @@
+//! A machine in the cloud, and how one is named.
+
+use lifecycle_api::Claim;
+use lifecycle_core::{Labels, Resources};
+
+/// A machine in the cloud.
+#[derive(Debug, Clone, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Instance {
+    /// What its Node has in `spec.providerID`. It may be empty while the instance is creating.
+    pub provider_id: String,
+    /// The cluster that it was made for. `None` if it was made before Joiner.
+    pub cluster_id: Option<String>,
+    /// The claim that it was made for. `None` if it was made before Joiner.
+    pub claim_uid: Option<String>,
+    /// Where it is in its life.
+    pub state: InstanceState,
+    /// The name of its type.
+    pub instance_type: String,
+    /// Its zone.
+    pub zone: String,
+    /// `on-demand`, `spot` or `reserved`.
+    pub capacity_type: String,
+    /// The image that it runs.
+    pub image_id: Option<String>,
+    /// Labels for its claim and Node, beyond those of its type and offering.
+    pub labels: Labels,
+    /// Annotations for its claim and Node.
+    pub annotations: Labels,
+    /// Amounts in which its capacity differs from its type's.
+    pub capacity: Resources,
+}
+
+/// Where an instance is in its life.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum InstanceState {
+    /// It is being made. While it has no provider ID, create is called again to resume it.
+    Creating,
+    /// It runs.
+    #[default]
+    Running,
+    /// It is being deleted.
+    Terminating,
+}
+
+/// Names an instance by its provider ID, its claim's UID or both, within one cluster.
+///
+/// Accounts are shared and machine IDs are reused, so a provider must test what it finds with
+/// [`matches`](Self::matches).
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct InstanceRef {
+    /// The cluster that asks.
+    pub cluster_id: String,
+    /// The provider ID, if it is known.
+    pub provider_id: Option<String>,
+    /// The UID of the claim that the instance was made for, if it is known.
+    pub claim_uid: Option<String>,
+}
+
+impl InstanceRef {
+    /// Names an instance by what is known of it. With neither ID it matches nothing.
+    pub fn new(cluster_id: &str, provider_id: Option<&str>, claim_uid: Option<&str>) -> Self {
+        let known = |id: Option<&str>| id.filter(|id| !id.is_empty()).map(String::from);
+        Self {
+            cluster_id: cluster_id.into(),
+            provider_id: known(provider_id),
+            claim_uid: known(claim_uid),
+        }
+    }
+
+    /// Names the instance of `claim`.
+    pub fn of_claim(cluster_id: &str, claim: &Claim) -> Self {
+        Self::new(cluster_id, claim.provider_id(), Some(claim.instance_uid()))
+    }
+
+    /// Whether `instance` is the one named. Another cluster's or another claim's never is. One
+    /// that carries neither ID is matched by its provider ID alone.
+    pub fn matches(&self, instance: &Instance) -> bool {
+        let same_claim =
+            self.claim_uid.as_ref().zip(instance.claim_uid.as_ref()).map(|(a, b)| a == b);
+        instance.cluster_id.as_ref().is_none_or(|cluster| *cluster == self.cluster_id)
+            && match &self.provider_id {
+                Some(id) => *id == instance.provider_id && same_claim != Some(false),
+                None => same_claim == Some(true),
+            }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_own_instance_matches() {
+        let instance = |cluster: Option<&str>, claim: Option<&str>| Instance {
+            provider_id: "id".into(),
+            cluster_id: cluster.map(Into::into),
+            claim_uid: claim.map(Into::into),
+            ..Instance::default()
+        };
+        let (ours, old) = (instance(Some("c"), Some("u")), instance(None, None));
+        for (id, uid, instance, expected) in [
+            (Some("id"), Some("u"), &ours, true),
+            (Some("id"), None, &ours, true),
+            (None, Some("u"), &ours, true),
+            (Some("id"), Some("other"), &ours, false),
+            (Some("other"), Some("u"), &ours, false),
+            (Some("id"), Some("u"), &instance(Some("other"), Some("u")), false),
+            (Some("id"), Some("u"), &old, true),
+            (None, Some("u"), &old, false),
+            (Some(""), None, &Instance::default(), false),
+        ] {
+            let named = InstanceRef::new("c", id, uid);
+            assert_eq!(named.matches(instance), expected, "{named:?} {instance:?}");
+        }
+    }
+}

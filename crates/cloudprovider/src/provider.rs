@@ -1,0 +1,160 @@
+//! The trait that a cloud implements.
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use lifecycle_api::{Catalogue, Claim, ClassKind, Node};
+use lifecycle_core::ConditionStatus;
+
+use crate::{CreateRequest, Error, Instance, InstanceRef, NodeGroups, Template};
+
+/// Makes, finds and deletes machines.
+///
+/// Any call may be cancelled or its process killed, and several processes may use one cloud at
+/// once. Keep state in the cloud, not in memory.
+#[async_trait]
+pub trait CloudProvider: Send + Sync + 'static {
+    /// What never changes about it.
+    fn info(&self) -> ProviderInfo;
+
+    /// All that it sells, unavailable offerings included. This is called for each launch, so
+    /// cache what is slow to get.
+    async fn instance_types(&self, template: &Template) -> Result<Catalogue, Error>;
+
+    /// Makes a machine that carries the cluster's ID and the claim's UID. If the claim has one
+    /// already, returns that.
+    async fn create(&self, request: &CreateRequest) -> Result<Instance, Error>;
+
+    /// The instance that `wanted` [matches](InstanceRef::matches), or [`Error::NotFound`].
+    /// A provider ID of another provider is an untyped error.
+    async fn get(&self, wanted: &InstanceRef) -> Result<Instance, Error>;
+
+    /// The instances of this cluster. Others may be included, and are left alone.
+    async fn list(&self, cluster_id: &str) -> Result<Vec<Instance>, Error>;
+
+    /// Starts to delete the instance that `wanted` [matches](InstanceRef::matches). It is called
+    /// until it answers [`Error::NotFound`].
+    async fn delete(&self, wanted: &InstanceRef) -> Result<(), Error>;
+
+    /// Why the claim's instance should be replaced, as one word in CamelCase, if it should.
+    async fn drift(&self, _template: &Template, _claim: &Claim) -> Result<Option<String>, Error> {
+        Ok(None)
+    }
+
+    /// What must finish before a Node counts as registered.
+    fn registration_hooks(&self) -> Vec<Arc<dyn RegistrationHook>> {
+        Vec::new()
+    }
+
+    /// Its node groups, if it has any.
+    fn node_groups(&self) -> Option<&dyn NodeGroups> {
+        None
+    }
+}
+
+/// What never changes about a provider.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct ProviderInfo {
+    /// A short name, for metrics and Leases.
+    pub name: String,
+    /// What its provider IDs start with. Nodes with such an ID are its own.
+    pub provider_id_prefix: String,
+    /// The kind of node class that its claims and pools refer to.
+    pub class_kind: ClassKind,
+    /// Whether such objects exist. If not, the reference only says whose a claim is, and no CRD
+    /// is needed.
+    pub has_class_objects: bool,
+    /// Whether create may be called while an earlier call for the claim could still take effect.
+    /// If not, Joiner only looks for the instance until that call must have ended.
+    pub idempotent: bool,
+    /// How long a call may take.
+    pub call_timeout: Duration,
+    /// The Node conditions that call for a replacement.
+    pub repair_policies: Vec<RepairPolicy>,
+}
+
+impl ProviderInfo {
+    /// A provider without class objects whose calls take up to two minutes. It is not assumed to
+    /// be idempotent.
+    pub fn new(name: &str, provider_id_prefix: &str, class_kind: ClassKind) -> Self {
+        Self {
+            name: name.into(),
+            provider_id_prefix: provider_id_prefix.into(),
+            class_kind,
+            has_class_objects: false,
+            idempotent: false,
+            call_timeout: Duration::from_mins(2),
+            repair_policies: Vec::new(),
+        }
+    }
+
+    /// Says that create is safe to repeat at any moment.
+    pub fn idempotent(self) -> Self {
+        Self { idempotent: true, ..self }
+    }
+
+    /// Says that its node classes are objects in the cluster, to be passed to it.
+    pub fn with_class_objects(self) -> Self {
+        Self { has_class_objects: true, ..self }
+    }
+
+    /// Whether `provider_id` is one of its own.
+    pub fn owns(&self, provider_id: &str) -> bool {
+        !self.provider_id_prefix.is_empty() && provider_id.starts_with(&self.provider_id_prefix)
+    }
+
+    /// Refuses a reference to another provider's instance, which this one cannot call gone.
+    pub fn check(&self, wanted: &InstanceRef) -> Result<(), Error> {
+        match &wanted.provider_id {
+            Some(id) if !self.owns(id) => Err(Error::other(format!(
+                "the provider ID {id:?} does not start with {:?}, so it is not {}'s",
+                self.provider_id_prefix, self.name
+            ))),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// A Node that has had a condition for too long is replaced.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct RepairPolicy {
+    /// The condition's type.
+    pub condition: String,
+    /// The status that is unhealthy.
+    pub status: ConditionStatus,
+    /// How long it is put up with.
+    pub toleration: Duration,
+}
+
+impl RepairPolicy {
+    /// Replaces a Node whose `condition` has had `status` for `toleration`.
+    pub fn new(condition: &str, status: ConditionStatus, toleration: Duration) -> Self {
+        Self { condition: condition.into(), status, toleration }
+    }
+}
+
+/// Work that must finish before a Node counts as registered. It is called until it and all other
+/// hooks are done in one pass, so it must be safe to repeat.
+#[async_trait]
+pub trait RegistrationHook: Send + Sync + 'static {
+    /// What the claim's condition calls it while it is pending.
+    fn name(&self) -> &str;
+
+    /// Does the work, or checks on it. Labels and annotations that it puts on `claim` are stored
+    /// and copied to the Node.
+    async fn run(&self, claim: &mut Claim, node: &Node) -> Result<HookOutcome, Error>;
+}
+
+/// How far a [`RegistrationHook`] has come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum HookOutcome {
+    /// It has finished.
+    Done,
+    /// Call it again, with growing pauses.
+    Retry,
+    /// Call it again after this long.
+    RetryAfter(Duration),
+}

@@ -1,0 +1,84 @@
+//! What a provider is told when it is asked for a machine.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use lifecycle_api::{ApiVersion, Choice, Claim, NodeClass, OfferingId, Pool, keys};
+use lifecycle_core::{Labels, Taint, merge, names};
+
+use crate::{Instance, InstanceRef};
+
+/// The pool and the node class that machines are asked for. A claim may have neither.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Template {
+    /// The cluster that asks.
+    pub cluster_id: String,
+    /// The pool.
+    pub pool: Option<Arc<Pool>>,
+    /// The node class.
+    pub class: Option<Arc<NodeClass>>,
+}
+
+impl Template {
+    /// Asks on behalf of `cluster_id`.
+    pub fn new(cluster_id: &str, pool: Option<Arc<Pool>>, class: Option<Arc<NodeClass>>) -> Self {
+        Self { cluster_id: cluster_id.into(), pool, class }
+    }
+}
+
+/// Asks for one machine of one offering.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct CreateRequest {
+    /// The cluster, the pool and the node class.
+    pub template: Template,
+    /// The claim. Its UID identifies the request: asking twice must yield one instance.
+    pub claim: Claim,
+    /// The cheapest offering that suits the claim and has not failed it.
+    pub offering: OfferingId,
+    /// The labels that the kubelet must register with.
+    pub register_labels: Labels,
+    /// The taints that the kubelet must register with.
+    pub register_taints: Vec<Taint>,
+    /// When an earlier call for this claim began, if its outcome is unknown.
+    pub previous_attempt: Option<Timestamp>,
+}
+
+impl CreateRequest {
+    /// The first request for `claim`.
+    pub fn new(template: Template, claim: Claim, choice: Choice<'_>) -> Self {
+        let mut register_labels = choice.labels();
+        register_labels.overlay(&claim.meta.labels);
+        // A claim copied from another may carry the marks that only registration should set.
+        register_labels.retain(|key, _| {
+            names::kubelet_may_set(key) && key != keys::REGISTERED && key != keys::INITIALIZED
+        });
+        let mut register_taints = claim.spec.taints.clone();
+        merge::add_missing(&mut register_taints, &claim.spec.startup_taints);
+        merge::add_missing(&mut register_taints, &choice.instance_type.taints);
+        if claim.version == ApiVersion::V1 {
+            merge::add_missing(&mut register_taints, &[keys::unregistered_taint()]);
+        }
+        let offering = choice.id();
+        Self { template, claim, offering, register_labels, register_taints, previous_attempt: None }
+    }
+
+    /// Names the instance that an earlier call for this claim may have made.
+    pub fn earlier_instance(&self) -> InstanceRef {
+        InstanceRef::new(&self.template.cluster_id, None, Some(&self.claim.meta.uid))
+    }
+
+    /// The running instance that this request asks for, under `provider_id`.
+    pub fn instance(&self, provider_id: impl Into<String>) -> Instance {
+        Instance {
+            provider_id: provider_id.into(),
+            cluster_id: Some(self.template.cluster_id.clone()),
+            claim_uid: Some(self.claim.meta.uid.clone()),
+            instance_type: self.offering.instance_type.clone(),
+            zone: self.offering.zone.clone(),
+            capacity_type: self.offering.capacity_type.clone(),
+            ..Instance::default()
+        }
+    }
+}

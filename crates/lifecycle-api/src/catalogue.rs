@@ -1,0 +1,201 @@
+//! What a cloud sells: instance types and their offerings.
+
+use std::{collections::BTreeSet, fmt, sync::Arc};
+
+use lifecycle_core::{Labels, Quantity, Requirements, Resources, Taint, names};
+use serde::{Deserialize, Serialize};
+
+use crate::{ApiVersion, keys};
+
+/// A size of machine.
+#[derive(Debug, Clone, Default, PartialEq)]
+#[non_exhaustive]
+pub struct InstanceType {
+    /// The value of its nodes' instance type label.
+    pub name: String,
+    /// What its nodes have.
+    pub capacity: Resources,
+    /// What the system keeps for itself.
+    pub overhead: Resources,
+    /// Further labels of its nodes, such as the architecture and the operating system.
+    pub labels: Labels,
+    /// Taints that its nodes always have.
+    pub taints: Vec<Taint>,
+    /// Where and how it can be bought.
+    pub offerings: Vec<Offering>,
+}
+
+impl InstanceType {
+    /// A type without overhead, labels or taints.
+    pub fn new(name: impl Into<String>, capacity: Resources, offerings: Vec<Offering>) -> Self {
+        Self { name: name.into(), capacity, offerings, ..Self::default() }
+    }
+
+    /// What is left for pods: capacity less overhead, and memory less huge pages.
+    pub fn allocatable(&self) -> Resources {
+        let left = |(name, amount): (&str, &Quantity)| *amount - self.overhead.amount(name);
+        let mut allocatable: Resources = self.capacity.entries().map(|e| (e.0, left(e))).collect();
+        for (_, pages) in self.capacity.entries().filter(|(name, _)| name.starts_with("hugepages-"))
+        {
+            allocatable.set("memory", (allocatable.amount("memory") - *pages).max(Quantity::ZERO));
+        }
+        allocatable
+    }
+}
+
+/// One way to buy an instance type.
+#[derive(Debug, Clone, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Offering {
+    /// The zone; empty where there are no zones.
+    pub zone: String,
+    /// `on-demand`, `spot` or `reserved`.
+    pub capacity_type: String,
+    /// The price per hour.
+    pub price: f64,
+    /// Whether it can be bought now.
+    pub available: bool,
+    /// Further labels of nodes bought this way.
+    pub labels: Labels,
+}
+
+impl Offering {
+    /// An available offering.
+    pub fn new(zone: impl Into<String>, capacity_type: impl Into<String>, price: f64) -> Self {
+        let (zone, capacity_type) = (zone.into(), capacity_type.into());
+        Self { zone, capacity_type, price, available: true, labels: Labels::new() }
+    }
+}
+
+/// Names an offering.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct OfferingId {
+    /// The instance type's name.
+    pub instance_type: String,
+    /// The zone.
+    pub zone: String,
+    /// The capacity type.
+    pub capacity_type: String,
+}
+
+impl fmt::Display for OfferingId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.capacity_type, self.instance_type)?;
+        if self.zone.is_empty() { Ok(()) } else { write!(f, " in {}", self.zone) }
+    }
+}
+
+/// An instance type with one of its offerings: all that is needed to buy a machine.
+#[derive(Debug, Clone, Copy)]
+pub struct Choice<'a> {
+    /// The type.
+    pub instance_type: &'a InstanceType,
+    /// The offering.
+    pub offering: &'a Offering,
+}
+
+impl<'a> Choice<'a> {
+    /// The offering's name.
+    pub fn id(&self) -> OfferingId {
+        OfferingId {
+            instance_type: self.instance_type.name.clone(),
+            zone: self.offering.zone.clone(),
+            capacity_type: self.offering.capacity_type.clone(),
+        }
+    }
+
+    /// One label of a node bought this way.
+    pub fn label(&self, key: &str) -> Option<&'a str> {
+        let Self { instance_type, offering } = self;
+        match key {
+            names::INSTANCE_TYPE => Some(&instance_type.name),
+            keys::CAPACITY_TYPE => Some(&offering.capacity_type),
+            names::ZONE if !offering.zone.is_empty() => Some(&offering.zone),
+            _ => offering.labels.get(key).or_else(|| instance_type.labels.get(key)),
+        }
+    }
+
+    fn keys(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        let zone = (!self.offering.zone.is_empty()).then_some(names::ZONE);
+        let stated = self.instance_type.labels.keys().chain(self.offering.labels.keys());
+        stated.chain([names::INSTANCE_TYPE, keys::CAPACITY_TYPE]).chain(zone)
+    }
+
+    /// All labels of a node bought this way.
+    pub fn labels(&self) -> Labels {
+        self.keys().filter_map(|key| Some((key, self.label(key)?))).collect()
+    }
+}
+
+/// A provider's instance types. Clones share them.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Catalogue {
+    types: Arc<[InstanceType]>,
+    keys: Arc<BTreeSet<String>>,
+}
+
+impl Catalogue {
+    /// A catalogue of `types`.
+    pub fn new(types: Vec<InstanceType>) -> Self {
+        let mut catalogue = Self { types: types.into(), keys: Arc::default() };
+        let keys: BTreeSet<&str> = catalogue.choices().flat_map(|choice| choice.keys()).collect();
+        catalogue.keys = Arc::new(keys.into_iter().map(String::from).collect());
+        catalogue
+    }
+
+    /// Its types.
+    pub fn types(&self) -> &[InstanceType] {
+        &self.types
+    }
+
+    /// The type called `name`.
+    pub fn get(&self, name: &str) -> Option<&InstanceType> {
+        self.types.iter().find(|instance_type| instance_type.name == name)
+    }
+
+    /// Whether the choice of offering decides this label. Any other label is the claim's to set.
+    pub fn defines(&self, key: &str) -> bool {
+        self.keys.contains(key)
+    }
+
+    /// Every offering of every type.
+    pub fn choices(&self) -> impl Iterator<Item = Choice<'_>> {
+        self.types.iter().flat_map(|instance_type| {
+            instance_type.offerings.iter().map(move |offering| Choice { instance_type, offering })
+        })
+    }
+
+    /// The offerings, available or not, that meet `requirements` and have room for `requests`.
+    /// The cheapest comes first; ties keep the catalogue's order.
+    pub fn suitable(&self, requirements: &Requirements, requests: &Resources) -> Vec<Choice<'_>> {
+        let decided: Vec<_> = requirements.iter().filter(|(key, _)| self.defines(key)).collect();
+        let has_room = |instance_type: &&InstanceType| {
+            requirements.allows(names::INSTANCE_TYPE, &instance_type.name)
+                && (requests.is_empty() || requests.fits_in(&instance_type.allocatable()))
+        };
+        let mut choices: Vec<_> = (self.types.iter().filter(has_room))
+            .flat_map(|it| {
+                it.offerings.iter().map(|offering| Choice { instance_type: it, offering })
+            })
+            .filter(|choice| decided.iter().all(|(key, wanted)| wanted.matches(choice.label(key))))
+            .collect();
+        choices.sort_by(|a, b| a.offering.price.total_cmp(&b.offering.price));
+        choices
+    }
+
+    /// The labels that a claim must set itself to meet `requirements`, because no offering does.
+    /// A well-known label states a fact about the machine, so it is set only where the
+    /// requirements leave no choice.
+    pub fn derived_labels(&self, version: ApiVersion, requirements: &Requirements) -> Labels {
+        let derived = requirements.iter().filter(|(key, requirement)| {
+            let is_pinned = || requirement.listed().is_some_and(|values| values.count() == 1);
+            !self.defines(key)
+                && !requirement.matches(None)
+                && !version.is_restricted(key)
+                && (!keys::is_well_known(key) || is_pinned())
+        });
+        derived.filter_map(|(key, requirement)| Some((key, requirement.example()?))).collect()
+    }
+}

@@ -1,0 +1,97 @@
+//! The labels, annotations, taints and finalizer that Karpenter and Joiner write.
+
+use lifecycle_core::{Effect, Taint, names};
+
+/// The finalizer on claims and their Nodes.
+pub const FINALIZER: &str = "karpenter.sh/termination";
+
+/// Node label: the Node has been joined to its claim.
+pub const REGISTERED: &str = "karpenter.sh/registered";
+/// Node label: the Node is ready for workloads.
+pub const INITIALIZED: &str = "karpenter.sh/initialized";
+/// Label: `spot`, `on-demand` or `reserved`.
+pub const CAPACITY_TYPE: &str = "karpenter.sh/capacity-type";
+/// Label: the NodePool.
+pub const NODE_POOL: &str = "karpenter.sh/nodepool";
+/// Label: the Provisioner.
+pub const PROVISIONER: &str = "karpenter.sh/provisioner-name";
+/// Node label: registration leaves the claim's taints off this Node.
+pub const DO_NOT_SYNC_TAINTS: &str = "karpenter.sh/do-not-sync-taints";
+/// Node label: load balancers send nothing here.
+pub const EXCLUDE_FROM_LOAD_BALANCERS: &str =
+    "node.kubernetes.io/exclude-from-external-load-balancers";
+
+/// Machine annotation: the provider ID of an existing instance to adopt.
+pub const LINKED: &str = "karpenter.sh/linked";
+/// Machine annotation: its Provisioner's inline provider settings.
+pub const INLINE_PROVIDER: &str = "compatibility.karpenter.sh/provider";
+/// Pod or Node annotation: do not disrupt.
+pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+/// Pod annotation: do not choose this pod's node for disruption.
+pub const DO_NOT_EVICT: &str = "karpenter.sh/do-not-evict";
+/// Node annotation: do not remove this node for being empty or underused.
+pub const DO_NOT_CONSOLIDATE: &str = "karpenter.sh/do-not-consolidate";
+/// Pod annotation: how much its removal costs.
+pub const POD_DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
+/// Pool and claim annotation: the hash of the pool's template.
+pub const HASH: &str = "karpenter.sh/nodepool-hash";
+/// Pool and claim annotation: the algorithm behind [`HASH`].
+pub const HASH_VERSION: &str = "karpenter.sh/nodepool-hash-version";
+/// The value of [`HASH_VERSION`] for the hash that Joiner computes.
+pub const CURRENT_HASH_VERSION: &str = "v3";
+/// Claim annotation: when the drain is cut short.
+pub const TERMINATION_DEADLINE: &str = "karpenter.sh/nodeclaim-termination-timestamp";
+
+/// What the keys of Joiner's own annotations start with.
+pub const OWN_PREFIX: &str = "joiner/";
+/// Claim annotation: when the last create call whose outcome is not recorded began.
+pub const LAUNCH_ATTEMPT: &str = "joiner/launch-attempt";
+/// Claim annotation: a copy of the provider ID that survives a backup.
+pub const PROVIDER_ID: &str = "joiner/provider-id";
+/// Claim and Node annotation: `<name>/<UID>` of the claim that the instance was made for.
+pub const LAUNCHED_FOR: &str = "joiner/launched-for";
+/// Claim annotation: the offerings that had no capacity, as a JSON array.
+pub const UNAVAILABLE: &str = "joiner/unavailable-offerings";
+/// Claim annotation: why Joiner gave up on bringing it up.
+pub const FAILURE: &str = "joiner/failure";
+/// Claim annotation: until when a pending pod is expected on its node.
+pub const NOMINATED_UNTIL: &str = "joiner/nominated-until";
+/// NodePool annotation: `graceful` makes its nodes expire within budgets, replacements first.
+pub const EXPIRY: &str = "joiner/expiry";
+
+/// Taint key: the Node has booted but is not registered.
+pub const UNREGISTERED: &str = "karpenter.sh/unregistered";
+/// Taint key: the Node is on its way out.
+pub const DISRUPTED: &str = "karpenter.sh/disrupted";
+
+/// The resource that counts a pool's nodes.
+pub const NODES: &str = "nodes";
+
+/// The taint that a v1 claim's Node boots with.
+pub fn unregistered_taint() -> Taint {
+    Taint::new(UNREGISTERED, Effect::NoExecute)
+}
+
+/// The taint that keeps pods off a Node that is on its way out.
+pub fn disrupted_taint() -> Taint {
+    Taint::new(DISRUPTED, Effect::NoSchedule)
+}
+
+/// Whether a starting Node is expected to lose this taint by itself.
+pub fn is_ephemeral(taint: &Taint) -> bool {
+    match (taint.key.as_str(), taint.effect) {
+        ("node.kubernetes.io/not-ready", Effect::NoSchedule | Effect::NoExecute)
+        | ("node.kubernetes.io/unreachable", Effect::NoSchedule)
+        | ("node.cloudprovider.kubernetes.io/uninitialized", Effect::NoSchedule)
+        | (UNREGISTERED, Effect::NoExecute) => true,
+        (key, _) => key.starts_with("readiness.k8s.io/"),
+    }
+}
+
+/// Whether every provider is expected to know this label.
+pub fn is_well_known(key: &str) -> bool {
+    use names::{ARCH, INSTANCE_TYPE, OS, REGION, ZONE};
+    let windows_build = "node.kubernetes.io/windows-build";
+    [NODE_POOL, PROVISIONER, CAPACITY_TYPE, ZONE, REGION, INSTANCE_TYPE, ARCH, OS, windows_build]
+        .contains(&key)
+}

@@ -1,0 +1,57 @@
+//! Karpenter's API as Rust types, and slim forms of the Kubernetes objects around it.
+//!
+//! [`v1`] and [`v1alpha5`] hold the custom resources as they are stored. [`Claim`] and [`Pool`]
+//! read either version, so that a controller is written once; what differs between the versions
+//! is data on [`ApiVersion`]. The crate has no client.
+//!
+//! ```
+//! use lifecycle_api::{ApiVersion, Claim, Stage};
+//!
+//! let claim: Claim = serde_json::from_value(serde_json::json!({
+//!     "apiVersion": "karpenter.sh/v1alpha5",
+//!     "metadata": {"name": "web-1", "labels": {"karpenter.sh/provisioner-name": "web"}},
+//!     "status": {"conditions": [{"type": "MachineLaunched", "status": "True"}]},
+//! }))?;
+//! assert_eq!(claim.version, ApiVersion::V1Alpha5);
+//! assert_eq!(claim.pool_name(), Some("web"));
+//! assert!(claim.has_reached(Stage::Launched));
+//! # Ok::<(), serde_json::Error>(())
+//! ```
+
+mod affinity;
+mod catalogue;
+mod claim;
+mod class;
+mod crds;
+mod duration;
+mod hash;
+pub mod keys;
+mod node;
+mod pod;
+mod pod_wire;
+mod pool;
+pub mod storage;
+pub mod v1;
+pub mod v1alpha5;
+mod validation;
+mod version;
+mod workload;
+
+pub use affinity::{
+    Affinity, InclusionPolicy, NodeAffinity, NodeSelector, NodeSelectorTerm, PodAffinity,
+    PodAffinityTerm, PreferredNodeTerm, PreferredPodTerm, SpreadConstraint, WhenUnsatisfiable,
+};
+pub use catalogue::{Catalogue, Choice, InstanceType, Offering, OfferingId};
+pub use claim::{Claim, ClaimSpec, ClaimStatus};
+pub use class::{
+    ClassKind, ClassRef, ExecNodeClass, ExecNodeClassSpec, KWOKNodeClass, KWOKNodeClassSpec,
+    NodeClass, NodeClassStatus,
+};
+pub use crds::{class_crds, crds};
+pub use duration::{DurationError, DurationText, parse_duration};
+pub use node::{Node, NodeCondition};
+pub use pod::{HostPort, Phase, Pod, PodSpec, PodStatus, Protection};
+pub use pool::{Pool, PoolStatus};
+pub use validation::{Invalid, validate_requirement};
+pub use version::{ApiVersion, Key, Marker, Stage};
+pub use workload::{DaemonSet, DisruptionBudget, Namespace};
