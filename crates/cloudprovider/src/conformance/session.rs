@@ -1,0 +1,194 @@
+//! One run of the suite: guarded calls to the provider, and a record of what to clean up.
+
+use std::{panic::AssertUnwindSafe, time::Duration};
+
+use futures::FutureExt;
+use jiff::Timestamp;
+use lifecycle_api::{ApiVersion, Claim, ClaimSpec};
+use lifecycle_core::{Meta, Requirements, Resources, text::one_line};
+use parking_lot::Mutex;
+use tokio::{sync::watch, time::Instant};
+
+use super::Suite;
+use crate::{Catalogue, CreateRequest, Error, Instance, InstanceRef, ProviderInfo, Template};
+
+/// How many of the cheapest offerings are tried.
+const OFFERINGS: usize = 5;
+
+pub(super) struct Session {
+    suite: Suite,
+    /// Its sender is dropped when the run should stop.
+    wanted: watch::Receiver<()>,
+    pub(super) info: ProviderInfo,
+    pub(super) template: Template,
+    /// All that may have been made.
+    made: Mutex<Vec<InstanceRef>>,
+}
+
+/// Spaces out the tries of a wait.
+pub(super) struct Wait {
+    began: Instant,
+    patience: Duration,
+    wanted: Option<watch::Receiver<()>>,
+}
+
+impl Wait {
+    /// Pauses, and says whether to try again.
+    pub(super) async fn again(&self) -> bool {
+        let waited = self.began.elapsed();
+        let is_stopped = self.wanted.as_ref().is_some_and(|wanted| wanted.has_changed().is_err());
+        if is_stopped || waited >= self.patience {
+            return false;
+        }
+        let pause = (waited / 4).clamp(Duration::from_millis(50), Duration::from_secs(5));
+        tokio::time::sleep(pause).await;
+        true
+    }
+}
+
+/// A new ID in the form of a UUID.
+pub(super) fn new_uid() -> String {
+    let hex = |digits| std::iter::repeat_with(|| fastrand::digit(16)).take(digits).collect();
+    let parts: [String; 5] = [8, 4, 4, 4, 12].map(hex);
+    parts.join("-")
+}
+
+impl Session {
+    pub(super) fn new(suite: Suite, wanted: watch::Receiver<()>) -> Self {
+        let template = Template::new(&new_uid(), None, suite.class.clone());
+        Self { info: suite.provider.info(), suite, wanted, template, made: Mutex::default() }
+    }
+
+    pub(super) fn is_stopped(&self) -> bool {
+        self.wanted.has_changed().is_err()
+    }
+
+    pub(super) fn wait(&self) -> Wait {
+        let wanted = Some(self.wanted.clone());
+        Wait { began: Instant::now(), patience: self.suite.patience, wanted }
+    }
+
+    pub(super) fn name(&self, provider_id: Option<&str>, claim_uid: Option<&str>) -> InstanceRef {
+        InstanceRef::new(&self.template.cluster_id, provider_id, claim_uid)
+    }
+
+    async fn guarded<T>(&self, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        // A little longer, so that a provider's own timeout gets to explain itself.
+        let limit = self.info.call_timeout.saturating_add(Duration::from_secs(1));
+        match tokio::time::timeout(limit, AssertUnwindSafe(call).catch_unwind()).await {
+            Ok(Ok(result)) => result,
+            Ok(Err(_)) => Err(Error::other("the provider panicked")),
+            Err(_) => Err(Error::other(format!("no answer within {:?}", self.info.call_timeout))),
+        }
+    }
+
+    pub(super) async fn instance_types(&self) -> Result<Catalogue, Error> {
+        self.guarded(self.suite.provider.instance_types(&self.template)).await
+    }
+
+    pub(super) async fn get(&self, wanted: &InstanceRef) -> Result<Instance, Error> {
+        self.guarded(self.suite.provider.get(wanted)).await
+    }
+
+    pub(super) async fn delete(&self, wanted: &InstanceRef) -> Result<(), Error> {
+        self.guarded(self.suite.provider.delete(wanted)).await
+    }
+
+    /// What a listing shows of this claim.
+    pub(super) async fn listed(&self, claim_uid: &str) -> Result<Vec<Instance>, Error> {
+        let mut all = self.guarded(self.suite.provider.list(&self.template.cluster_id)).await?;
+        all.retain(|instance| instance.claim_uid.as_deref() == Some(claim_uid));
+        Ok(all)
+    }
+
+    /// Calls create until the instance has a provider ID.
+    pub(super) async fn create(&self, request: &CreateRequest) -> Result<Instance, Error> {
+        let (mut request, wait) = (request.clone(), self.wait());
+        self.note(request.earlier_instance());
+        loop {
+            let made = self.guarded(self.suite.provider.create(&request)).await?;
+            if !made.provider_id.is_empty() {
+                self.note(self.name(Some(&made.provider_id), Some(&request.claim.meta.uid)));
+                return Ok(made);
+            }
+            if !wait.again().await {
+                return Err(Error::other("the instance never got a provider ID"));
+            }
+            request.previous_attempt = Some(Timestamp::now());
+        }
+    }
+
+    /// Makes an instance for a new claim, with `calls` calls at once.
+    pub(super) async fn launch(
+        &self,
+        calls: usize,
+    ) -> Result<(CreateRequest, Vec<Instance>), Error> {
+        let catalogue = self.instance_types().await?;
+        let choices = catalogue.suitable(&Requirements::default(), &Resources::new());
+        let mut shortage = Error::InsufficientCapacity("no offering is available".into());
+        for choice in choices.into_iter().filter(|it| it.offering.available).take(OFFERINGS) {
+            let uid = new_uid();
+            let mut meta = Meta::named(format!("conformance-{}", &uid[..8]));
+            (meta.uid, meta.created) = (uid, Some(Timestamp::now()));
+            let claim = Claim::new(ApiVersion::V1, meta, ClaimSpec::default());
+            let request = CreateRequest::new(self.template.clone(), claim, choice);
+            let made = futures::future::join_all((0..calls).map(|_| self.create(&request))).await;
+            match made.into_iter().collect() {
+                Ok(made) => return Ok((request, made)),
+                Err(error @ Error::InsufficientCapacity(_)) => shortage = error,
+                Err(error) => return Err(error),
+            }
+        }
+        Err(shortage)
+    }
+
+    fn note(&self, made: InstanceRef) {
+        let mut all = self.made.lock();
+        if !all.contains(&made) {
+            all.push(made);
+        }
+    }
+
+    /// Deletes until the answer is not found.
+    pub(super) async fn destroy(&self, wanted: &InstanceRef, wait: Wait) -> Result<(), String> {
+        let mut failures = 0;
+        loop {
+            let last = match self.delete(wanted).await {
+                Err(Error::NotFound) => return Ok(()),
+                Err(error) => {
+                    failures += 1;
+                    format!("delete failed: {error}")
+                }
+                Ok(()) => format!("delete still finds it after {:?}", wait.patience),
+            };
+            if failures == 5 || !wait.again().await {
+                return Err(last);
+            }
+        }
+    }
+
+    /// Deletes all that was made, and describes what may be left.
+    pub(super) async fn clean_up(&self) -> Vec<String> {
+        let made = self.made.lock().clone();
+        let clean = |wanted: InstanceRef| async move {
+            let problem = self.destroy(&wanted, Wait { wanted: None, ..self.wait() }).await.err();
+            let uid = wanted.claim_uid.unwrap_or_default();
+            let is_listed = self.listed(&uid).await.is_ok_and(|listed| !listed.is_empty());
+            let is_there = || async { self.get(&self.name(None, Some(&uid))).await.is_ok() };
+            let problem = match problem {
+                None if wanted.provider_id.is_none() && is_listed && is_there().await => {
+                    "delete says that it is gone, but it is not".into()
+                }
+                problem => problem?,
+            };
+            let id = wanted.provider_id.unwrap_or_else(|| "any instance".into());
+            Some(one_line(&format!("{id} with claim UID {uid}: {problem}"), 900))
+        };
+        // By provider ID first. The claim's UID then finds what a failed create made.
+        let (by_id, by_uid): (Vec<_>, Vec<_>) =
+            made.into_iter().partition(|wanted| wanted.provider_id.is_some());
+        let mut left = futures::future::join_all(by_id.into_iter().map(clean)).await;
+        left.extend(futures::future::join_all(by_uid.into_iter().map(clean)).await);
+        left.into_iter().flatten().collect()
+    }
+}

@@ -1,0 +1,182 @@
+//! Machines made by a script.
+//!
+//! Joiner runs `COMMAND VERB` with JSON on standard input, and reads JSON from standard output.
+//! The verbs are `info`, `instance-types`, `create`, `get`, `list` and `delete`;
+//! `docs/providers.md` in the repository describes them.
+
+mod process;
+mod reply;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::HashMap, path::PathBuf, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use lifecycle_api::{Claim, NodeClass};
+use parking_lot::Mutex;
+use serde_json::{Map, Value, json};
+use tokio::time::Instant;
+
+use self::process::{Script, Verb};
+use crate::{
+    Catalogue, CloudProvider, CreateRequest, Error, Instance, InstanceRef, ProviderInfo, Template,
+    digest::digest,
+};
+
+const PROTOCOL: u32 = 1;
+/// Claim annotation: the hash of the class spec that its instance was made from.
+const CLASS_HASH: &str = "joiner.internal/class-hash";
+const CATALOGUE_LIFETIME: Duration = Duration::from_secs(30);
+
+/// A provider that leaves the work to a script.
+pub struct Exec {
+    script: Script,
+    info: ProviderInfo,
+    /// By the input of `instance-types`, so that an edit of the class is seen at once.
+    catalogues: Mutex<HashMap<String, Arc<Cached>>>,
+}
+
+struct Cached {
+    since: Instant,
+    catalogue: tokio::sync::OnceCell<Catalogue>,
+}
+
+impl Exec {
+    /// Asks `command` for its `info`. A call that takes longer than `timeout`, or is cancelled,
+    /// is killed with its process group.
+    pub async fn connect(
+        command: PathBuf,
+        timeout: Duration,
+        cluster_id: &str,
+    ) -> Result<Self, Error> {
+        let script = Script::new(command, timeout);
+        let input = json!({"clusterID": cluster_id, "protocol": PROTOCOL});
+        let info = script.call(Verb::Info, &input, Instant::now(), reply::info).await?;
+        let info = ProviderInfo { call_timeout: timeout, ..info };
+        Ok(Self { script, info, catalogues: Mutex::default() })
+    }
+
+    async fn find(&self, wanted: &InstanceRef, began: Instant) -> Result<Instance, Error> {
+        self.info.check(wanted)?;
+        if wanted.provider_id.is_none() && wanted.claim_uid.is_none() {
+            return Err(Error::NotFound);
+        }
+        let read = |found: reply::Machine| found.answering(wanted, &self.info);
+        let found = self.script.call(Verb::Get, &reference(wanted), began, read).await?;
+        if wanted.matches(&found) { Ok(found) } else { Err(Error::NotFound) }
+    }
+
+    async fn find_or_create(&self, request: &CreateRequest) -> Result<Instance, Error> {
+        // Both calls share one timeout, on which the wait after an unknown outcome relies.
+        let began = Instant::now();
+        if request.previous_attempt.is_some() {
+            match self.find(&request.earlier_instance(), began).await {
+                Ok(found) if !found.provider_id.is_empty() => return Ok(found),
+                Ok(_) | Err(Error::NotFound) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        let read = |made: reply::Machine| made.created_for(&request.earlier_instance(), &self.info);
+        self.script.call(Verb::Create, &order(request), began, read).await
+    }
+}
+
+fn spec(class: &NodeClass) -> Value {
+    let mut spec = if class.spec.is_null() { json!({}) } else { class.spec.clone() };
+    // A host may have turned on serde_json's `preserve_order`.
+    spec.sort_all_objects();
+    spec
+}
+
+fn class_hash(template: &Template) -> Option<String> {
+    template.class.as_deref().map(|class| digest(&spec(class).to_string()))
+}
+
+fn context(template: &Template) -> Value {
+    let class = template.class.as_deref();
+    json!({
+        "clusterID": template.cluster_id,
+        "pool": template.pool.as_ref().map(|pool| &pool.meta.name),
+        "nodeClass": class.map(|class| json!({"name": class.meta.name, "spec": spec(class)})),
+    })
+}
+
+fn order(request: &CreateRequest) -> Value {
+    let CreateRequest { claim, offering, .. } = request;
+    let mut input = context(&request.template);
+    input["claimUID"] = json!(claim.meta.uid);
+    input["claimName"] = json!(claim.meta.name);
+    input["instanceType"] = json!(offering.instance_type);
+    input["zone"] = json!(offering.zone);
+    input["capacityType"] = json!(offering.capacity_type);
+    input["requests"] = json!(claim.spec.requests);
+    input["registerLabels"] = json!(request.register_labels);
+    input["registerTaints"] = json!(request.register_taints);
+    if let Some(kubelet) = &claim.spec.kubelet {
+        input["kubelet"] = json!(kubelet);
+    }
+    input
+}
+
+fn reference(wanted: &InstanceRef) -> Value {
+    let ids = [
+        ("clusterID", Some(&wanted.cluster_id)),
+        ("providerID", wanted.provider_id.as_ref()),
+        ("claimUID", wanted.claim_uid.as_ref()),
+    ];
+    ids.into_iter().filter_map(|(key, id)| Some((key, id?.as_str()))).collect()
+}
+
+#[async_trait]
+impl CloudProvider for Exec {
+    fn info(&self) -> ProviderInfo {
+        self.info.clone()
+    }
+
+    async fn instance_types(&self, template: &Template) -> Result<Catalogue, Error> {
+        let (input, began) = (context(template), Instant::now());
+        let cached = {
+            let mut all = self.catalogues.lock();
+            all.retain(|_, cached| cached.since.elapsed() < CATALOGUE_LIFETIME);
+            let empty = || Arc::new(Cached { since: began, catalogue: Default::default() });
+            all.entry(input.to_string()).or_insert_with(empty).clone()
+        };
+        let ask = || self.script.call(Verb::InstanceTypes, &input, began, reply::catalogue);
+        cached.catalogue.get_or_try_init(ask).await.cloned()
+    }
+
+    async fn create(&self, request: &CreateRequest) -> Result<Instance, Error> {
+        let result = self.find_or_create(request).await;
+        if matches!(result, Err(Error::InsufficientCapacity(_))) {
+            self.catalogues.lock().clear();
+        }
+        let mut instance = result?;
+        if let Some(hash) = class_hash(&request.template) {
+            instance.annotations.set(CLASS_HASH, hash);
+        }
+        Ok(instance)
+    }
+
+    async fn get(&self, wanted: &InstanceRef) -> Result<Instance, Error> {
+        self.find(wanted, Instant::now()).await
+    }
+
+    async fn list(&self, cluster_id: &str) -> Result<Vec<Instance>, Error> {
+        let input = json!({"clusterID": cluster_id});
+        let read = |machines| reply::listing(machines, &self.info);
+        self.script.call(Verb::List, &input, Instant::now(), read).await
+    }
+
+    async fn delete(&self, wanted: &InstanceRef) -> Result<(), Error> {
+        let began = Instant::now();
+        let found = self.find(wanted, began).await?;
+        let (id, uid) = (Some(found.provider_id.as_str()), found.claim_uid.as_deref());
+        let input = reference(&InstanceRef::new(&wanted.cluster_id, id, uid));
+        self.script.call(Verb::Delete, &input, began, |_: Map<String, Value>| Ok(())).await
+    }
+
+    async fn drift(&self, template: &Template, claim: &Claim) -> Result<Option<String>, Error> {
+        let hashes = claim.meta.annotations.get(CLASS_HASH).zip(class_hash(template));
+        Ok(hashes.filter(|(then, now)| then != now).map(|_| "NodeClassDrifted".into()))
+    }
+}

@@ -1,0 +1,319 @@
+//! A cloud in memory, for tests. It makes no Nodes.
+//!
+//! ```
+//! use cloudprovider::{CloudProvider, Error, fake::{Fake, Method}};
+//!
+//! # #[tokio::main(flavor = "current_thread")] async fn main() {
+//! let cloud = Fake::new();
+//! cloud.fail(Method::List, Error::other("rate limited"));
+//! assert!(cloud.list("my-cluster").await.is_err());
+//! assert!(cloud.list("my-cluster").await.is_ok());
+//! assert_eq!(cloud.calls().len(), 2);
+//! # }
+//! ```
+
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use lifecycle_api::Claim;
+use lifecycle_core::{Quantity, names};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::{
+    Catalogue, ClassKind, CloudProvider, CreateRequest, Error, Instance, InstanceRef,
+    InstanceState, InstanceType, Offering, ProviderInfo, RegistrationHook, Template,
+};
+
+/// A method of [`CloudProvider`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Method {
+    /// [`CloudProvider::instance_types`].
+    InstanceTypes,
+    /// [`CloudProvider::create`].
+    Create,
+    /// [`CloudProvider::get`].
+    Get,
+    /// [`CloudProvider::list`].
+    List,
+    /// [`CloudProvider::delete`].
+    Delete,
+    /// [`CloudProvider::drift`].
+    Drift,
+}
+
+/// A call that a [`Fake`] received.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Call {
+    /// What was called.
+    pub method: Method,
+    /// The instance that it was about, unless it was about all.
+    pub instance: Option<InstanceRef>,
+    /// What a create asked for.
+    pub request: Option<CreateRequest>,
+}
+
+/// A provider that keeps its instances in memory. Clones share them, so a test can keep one to
+/// steer and inspect the cloud.
+///
+/// It starts idempotent, with the name `fake`, the prefix `fake://` and the class kind
+/// `testing.joiner.internal/FakeNodeClass`, of which no objects are needed. It sells `small`
+/// (2 CPUs, 8Gi) and `large` (16 CPUs, 64Gi), on demand and spot, in `zone-a` and `zone-b`.
+#[derive(Clone)]
+pub struct Fake(Arc<Mutex<Cloud>>);
+
+struct Cloud {
+    info: ProviderInfo,
+    catalogue: Catalogue,
+    hooks: Vec<Arc<dyn RegistrationHook>>,
+    machines: Vec<Machine>,
+    made: usize,
+    failures: HashMap<Method, VecDeque<Failure>>,
+    delays: HashMap<Method, Duration>,
+    deletion_time: Duration,
+    unlisted: HashSet<String>,
+    drifted: HashMap<String, String>,
+    calls: Vec<Call>,
+}
+
+struct Machine {
+    instance: Instance,
+    deleted: Option<Instant>,
+}
+
+enum Failure {
+    Before(Error),
+    After(Error),
+}
+
+impl Cloud {
+    fn machines(&mut self) -> &mut Vec<Machine> {
+        let time = self.deletion_time;
+        self.machines.retain(|machine| machine.deleted.is_none_or(|at| at.elapsed() < time));
+        &mut self.machines
+    }
+
+    fn find(&mut self, wanted: &InstanceRef) -> Result<&mut Machine, Error> {
+        self.info.check(wanted)?;
+        self.machines().iter_mut().find(|m| wanted.matches(&m.instance)).ok_or(Error::NotFound)
+    }
+}
+
+fn instance_type(name: &str, cpus: i32) -> InstanceType {
+    let memory = Quantity::whole((i64::from(cpus) * 4) << 30).binary();
+    let capacity =
+        [("cpu", Quantity::whole(cpus.into())), ("memory", memory), ("pods", Quantity::whole(110))];
+    let offerings = ["zone-a", "zone-b"].into_iter().flat_map(|zone| {
+        [("on-demand", 0.05), ("spot", 0.02)]
+            .map(|(kind, per_cpu)| Offering::new(zone, kind, per_cpu * f64::from(cpus)))
+    });
+    let mut it = InstanceType::new(name, capacity.into_iter().collect(), offerings.collect());
+    it.labels = [(names::ARCH, "amd64"), (names::OS, "linux")].into_iter().collect();
+    it
+}
+
+impl Default for Fake {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Fake {
+    /// An empty cloud.
+    pub fn new() -> Self {
+        let kind = ClassKind::new("testing.joiner.internal", "FakeNodeClass");
+        Self(Arc::new(Mutex::new(Cloud {
+            info: ProviderInfo::new("fake", "fake://", kind).idempotent(),
+            catalogue: Catalogue::new(vec![instance_type("small", 2), instance_type("large", 16)]),
+            hooks: Vec::new(),
+            machines: Vec::new(),
+            made: 0,
+            failures: HashMap::new(),
+            delays: HashMap::new(),
+            deletion_time: Duration::ZERO,
+            unlisted: HashSet::new(),
+            drifted: HashMap::new(),
+            calls: Vec::new(),
+        })))
+    }
+
+    /// Replaces what it says about itself.
+    pub fn with_info(self, info: ProviderInfo) -> Self {
+        self.0.lock().info = info;
+        self
+    }
+
+    /// Adds a registration hook.
+    pub fn with_hook(self, hook: Arc<dyn RegistrationHook>) -> Self {
+        self.0.lock().hooks.push(hook);
+        self
+    }
+
+    /// Replaces what it sells.
+    pub fn set_catalogue(&self, catalogue: Catalogue) {
+        self.0.lock().catalogue = catalogue;
+    }
+
+    /// Makes one call of `method` fail without taking effect. Failures queue up, one for a call.
+    pub fn fail(&self, method: Method, error: Error) {
+        self.0.lock().failures.entry(method).or_default().push_back(Failure::Before(error));
+    }
+
+    /// Makes one call of `method` take effect and then fail, as when a reply is lost.
+    pub fn fail_after_effect(&self, method: Method, error: Error) {
+        self.0.lock().failures.entry(method).or_default().push_back(Failure::After(error));
+    }
+
+    /// Makes every call of `method` wait this long before it takes effect.
+    pub fn set_delay(&self, method: Method, delay: Duration) {
+        self.0.lock().delays.insert(method, delay);
+    }
+
+    /// Keeps deleted instances terminating for this long. It applies to those that already are.
+    pub fn set_deletion_time(&self, time: Duration) {
+        let mut cloud = self.0.lock();
+        // What has gone under the old time must not come back.
+        cloud.machines();
+        cloud.deletion_time = time;
+    }
+
+    /// Sets whether listings show this instance. Get finds it either way.
+    pub fn set_listed(&self, provider_id: &str, listed: bool) {
+        let unlisted = &mut self.0.lock().unlisted;
+        if listed {
+            unlisted.remove(provider_id);
+        } else {
+            unlisted.insert(provider_id.into());
+        }
+    }
+
+    /// Sets why this instance has drifted, or that it has not.
+    pub fn set_drift(&self, provider_id: &str, reason: Option<&str>) {
+        let drifted = &mut self.0.lock().drifted;
+        match reason {
+            Some(reason) => drifted.insert(provider_id.into(), reason.into()),
+            None => drifted.remove(provider_id),
+        };
+    }
+
+    /// Adds an instance, in place of any with its provider ID.
+    pub fn insert(&self, instance: Instance) {
+        let machines = &mut self.0.lock().machines;
+        machines.retain(|machine| machine.instance.provider_id != instance.provider_id);
+        machines.push(Machine { instance, deleted: None });
+    }
+
+    /// Makes an instance vanish, as in a spot reclaim.
+    pub fn remove(&self, provider_id: &str) -> Option<Instance> {
+        let mut cloud = self.0.lock();
+        let at = cloud.machines().iter().position(|m| m.instance.provider_id == provider_id)?;
+        Some(cloud.machines.remove(at).instance)
+    }
+
+    /// Every instance of every cluster, oldest first.
+    pub fn instances(&self) -> Vec<Instance> {
+        self.0.lock().machines().iter().map(|machine| machine.instance.clone()).collect()
+    }
+
+    /// Every call so far, in the order in which they began.
+    pub fn calls(&self) -> Vec<Call> {
+        self.0.lock().calls.clone()
+    }
+
+    async fn answer<T>(
+        &self,
+        method: Method,
+        instance: Option<InstanceRef>,
+        request: Option<&CreateRequest>,
+        effect: impl FnOnce(&mut Cloud) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let (delay, failure) = {
+            let mut cloud = self.0.lock();
+            cloud.calls.push(Call { method, instance, request: request.cloned() });
+            let failure = cloud.failures.get_mut(&method).and_then(VecDeque::pop_front);
+            (cloud.delays.get(&method).copied(), failure)
+        };
+        if let Some(delay) = delay {
+            tokio::time::sleep(delay).await;
+        }
+        match failure {
+            None => effect(&mut self.0.lock()),
+            Some(Failure::Before(error)) => Err(error),
+            Some(Failure::After(error)) => {
+                effect(&mut self.0.lock()).ok();
+                Err(error)
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl CloudProvider for Fake {
+    fn info(&self) -> ProviderInfo {
+        self.0.lock().info.clone()
+    }
+
+    async fn instance_types(&self, _: &Template) -> Result<Catalogue, Error> {
+        self.answer(Method::InstanceTypes, None, None, |cloud| Ok(cloud.catalogue.clone())).await
+    }
+
+    async fn create(&self, request: &CreateRequest) -> Result<Instance, Error> {
+        let create = |cloud: &mut Cloud| {
+            if let Ok(earlier) = cloud.find(&request.earlier_instance()) {
+                return Ok(earlier.instance.clone());
+            }
+            let mut on_sale = cloud.catalogue.choices().filter(|choice| choice.offering.available);
+            if !on_sale.any(|choice| choice.id() == request.offering) {
+                return Err(Error::InsufficientCapacity(format!("no {}", request.offering)));
+            }
+            cloud.made += 1;
+            let instance =
+                request.instance(format!("{}{}", cloud.info.provider_id_prefix, cloud.made));
+            cloud.machines.push(Machine { instance: instance.clone(), deleted: None });
+            Ok(instance)
+        };
+        self.answer(Method::Create, Some(request.earlier_instance()), Some(request), create).await
+    }
+
+    async fn get(&self, wanted: &InstanceRef) -> Result<Instance, Error> {
+        let get = |cloud: &mut Cloud| Ok(cloud.find(wanted)?.instance.clone());
+        self.answer(Method::Get, Some(wanted.clone()), None, get).await
+    }
+
+    async fn list(&self, _: &str) -> Result<Vec<Instance>, Error> {
+        let list = |cloud: &mut Cloud| {
+            let mut all: Vec<_> = cloud.machines().iter().map(|m| m.instance.clone()).collect();
+            all.retain(|instance| !cloud.unlisted.contains(&instance.provider_id));
+            Ok(all)
+        };
+        self.answer(Method::List, None, None, list).await
+    }
+
+    async fn delete(&self, wanted: &InstanceRef) -> Result<(), Error> {
+        let delete = |cloud: &mut Cloud| {
+            let machine = cloud.find(wanted)?;
+            machine.instance.state = InstanceState::Terminating;
+            machine.deleted.get_or_insert_with(Instant::now);
+            Ok(())
+        };
+        self.answer(Method::Delete, Some(wanted.clone()), None, delete).await
+    }
+
+    async fn drift(&self, template: &Template, claim: &Claim) -> Result<Option<String>, Error> {
+        let drift = |cloud: &mut Cloud| {
+            Ok(claim.provider_id().and_then(|id| cloud.drifted.get(id)).cloned())
+        };
+        let instance = InstanceRef::of_claim(&template.cluster_id, claim);
+        self.answer(Method::Drift, Some(instance), None, drift).await
+    }
+
+    fn registration_hooks(&self) -> Vec<Arc<dyn RegistrationHook>> {
+        self.0.lock().hooks.clone()
+    }
+}

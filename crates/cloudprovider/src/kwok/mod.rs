@@ -1,0 +1,108 @@
+//! Simulated machines: the Node object is the instance.
+//!
+//! The catalogue comes from the files named in [`KwokOptions`], else from cluster-autoscaler's
+//! ConfigMaps, else it is the 144 types of Karpenter's kwok provider. Nodes are created without
+//! conditions; a stand-in kubelet or a kwok controller makes them Ready.
+//!
+//! ```
+//! use cloudprovider::{CloudProvider, Template, kwok::{Kwok, KwokOptions}};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let kwok = Kwok::offline(KwokOptions::default())?;
+//! assert_eq!(kwok.instance_types(&Template::default()).await?.types().len(), 144);
+//! # Ok(()) }
+//! ```
+
+mod api;
+mod census;
+mod config;
+mod error;
+mod groups;
+mod marks;
+mod node;
+mod pools;
+mod provider;
+mod sanitize;
+mod source;
+mod stock;
+mod templates;
+#[cfg(test)]
+mod tests;
+mod types;
+
+use std::{collections::HashMap, path::PathBuf, sync::Arc};
+
+use lifecycle_api::ApiVersion;
+use parking_lot::Mutex;
+use tokio::{sync::watch, task::JoinSet};
+
+use self::{api::Nodes, census::Census, source::Source, stock::Stock};
+pub use self::{
+    error::KwokError,
+    marks::{is_silent, is_simulated},
+};
+use crate::Error;
+
+/// Where the catalogue comes from, and how Nodes are made from it.
+///
+/// Three variables are read too: `INSTANCE_TYPES_FILE_PATH` when no file is named, and
+/// `KWOK_PROVIDER_CONFIGMAP` and `POD_NAMESPACE` to find the config in the cluster.
+#[derive(Debug, Clone, Default)]
+pub struct KwokOptions {
+    /// cluster-autoscaler's kwok config. Without it, a templates file is grouped by instance type.
+    pub config: Option<PathBuf>,
+    /// Template Nodes, in YAML or JSON.
+    pub templates: Option<PathBuf>,
+    /// Instance types in the format of Karpenter's kwok provider.
+    pub instance_types: Option<PathBuf>,
+    /// Leaves the taint `kwok-provider=true:NoSchedule` off Nodes that are made from templates.
+    pub skip_taint: bool,
+}
+
+/// The provider of simulated machines. It also implements [`NodeGroups`](crate::NodeGroups).
+pub struct Kwok {
+    nodes: Option<Nodes>,
+    stock: watch::Receiver<Arc<Stock>>,
+    census: Census,
+    /// Targets lowered by this process, for groups that have no Node to carry them.
+    lowered: Mutex<HashMap<String, groups::Lowered>>,
+    /// Dropping it stops the watch of the ConfigMaps.
+    _reload: JoinSet<()>,
+}
+
+impl Kwok {
+    /// Loads the catalogue. What comes from ConfigMaps is watched for as long as the provider
+    /// lives; an edit that is not valid is logged, and the last good catalogue stays.
+    pub async fn connect(client: kube::Client, options: KwokOptions) -> Result<Self, KwokError> {
+        let mut source = Source::new(client.clone(), options)?;
+        let (sender, stock) = watch::channel(source.load().await?.announce());
+        let mut reload = JoinSet::new();
+        reload.spawn(source.follow(sender));
+        Ok(Self::new(Some(Nodes::new(client)), stock, reload))
+    }
+
+    /// Loads the catalogue from files, or takes the built-in one. Without a cluster it can give
+    /// instance types, groups, templates and manifests; all else is an error.
+    pub fn offline(options: KwokOptions) -> Result<Self, KwokError> {
+        let (_, stock) = watch::channel(source::offline(options)?.announce());
+        Ok(Self::new(None, stock, JoinSet::new()))
+    }
+
+    /// A node class and a pool for each group, ready to apply.
+    pub fn pool_manifests(&self, version: ApiVersion) -> Vec<serde_json::Value> {
+        self.stock().groups.values().flat_map(|group| pools::manifests(group, version)).collect()
+    }
+
+    fn new(nodes: Option<Nodes>, stock: watch::Receiver<Arc<Stock>>, reload: JoinSet<()>) -> Self {
+        Self { nodes, stock, census: Census::default(), lowered: Mutex::default(), _reload: reload }
+    }
+
+    fn stock(&self) -> Arc<Stock> {
+        self.stock.borrow().clone()
+    }
+
+    fn api(&self) -> Result<&Nodes, Error> {
+        self.nodes.as_ref().ok_or_else(|| Error::other("kwok needs a cluster for this"))
+    }
+}

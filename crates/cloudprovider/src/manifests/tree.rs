@@ -1,0 +1,154 @@
+//! Turns a document into objects before their kinds are known.
+//!
+//! YAML reads an unquoted `1.30` as a number, and the zero is lost. So the fields that Kubernetes
+//! defines as text are asked for as text, by their place in the tree.
+
+use std::fmt;
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor},
+};
+use serde_json::{Map, Value};
+
+use super::Object;
+
+/// What a document or an item of a list holds.
+pub(super) struct Objects(pub(super) Vec<Object>);
+
+impl<'de> Deserialize<'de> for Objects {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Objects {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object or a list of objects")
+    }
+
+    fn visit_unit<E>(self) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    // The default would quote the text, which can be a whole file.
+    fn visit_str<E: de::Error>(self, _: &str) -> Result<Self, E> {
+        Err(E::invalid_type(de::Unexpected::Other("plain text"), &self))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut seq: A) -> Result<Self, A::Error> {
+        while let Some(Self(found)) = seq.next_element()? {
+            self.0.extend(found);
+        }
+        Ok(self)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self, A::Error> {
+        let (mut fields, mut items) = (Map::new(), None);
+        while let Some(key) = map.next_key::<String>()? {
+            if key == "items" {
+                items = Some(map.next_value::<Self>()?);
+            } else {
+                read_field(&mut map, "", key, &mut fields)?;
+            }
+        }
+        let fields = Value::Object(fields);
+        let kind = fields["kind"].as_str().unwrap_or_default();
+        if let Some(mut items) = items {
+            for item in items.0.iter_mut().filter(|item| item.kind.is_empty()) {
+                item.kind = kind.strip_suffix("List").unwrap_or_default().into();
+            }
+            return Ok(items);
+        }
+        let name = fields["metadata"]["name"].as_str().or(fields["name"].as_str());
+        let name = name.unwrap_or_default().into();
+        Ok(Self(vec![Object { kind: kind.into(), name, json: fields.to_string() }]))
+    }
+}
+
+fn read_field<'de, A: MapAccess<'de>>(
+    map: &mut A,
+    parent: &str,
+    key: String,
+    fields: &mut Map<String, Value>,
+) -> Result<(), A::Error> {
+    let text = |text: Option<String>| Value::String(text.unwrap_or_default());
+    let value = match (parent, key.as_str()) {
+        ("metadata", "managedFields") | ("status", "images") => {
+            map.next_value::<IgnoredAny>().map(|_| Value::Null)?
+        }
+        ("metadata", "labels" | "annotations") => {
+            let entries: Option<std::collections::BTreeMap<String, _>> = map.next_value()?;
+            entries.into_iter().flatten().map(|(key, value)| (key, text(value))).collect()
+        }
+        ("metadata", "name" | "namespace" | "uid" | "resourceVersion")
+        | ("taints" | "startupTaints" | "tolerations", "key" | "value")
+        | ("conditions", "status") => map.next_value::<Option<String>>()?.into(),
+        ("requirements" | "Requirements" | "matchExpressions", "values") => {
+            map.next_value::<Option<Vec<String>>>()?.into()
+        }
+        _ => map.next_value_seed(Under(&key))?,
+    };
+    if !value.is_null() {
+        fields.insert(key, value);
+    }
+    Ok(())
+}
+
+/// Reads whatever stands under a key.
+#[derive(Clone, Copy)]
+struct Under<'a>(&'a str);
+
+impl<'de> DeserializeSeed<'de> for Under<'_> {
+    type Value = Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Under<'_> {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a value that JSON can hold")
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_f64<E>(self, value: f64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_str<E>(self, value: &str) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Value, A::Error> {
+        std::iter::from_fn(|| seq.next_element_seed(self).transpose()).collect()
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Value, A::Error> {
+        let mut fields = Map::new();
+        while let Some(key) = map.next_key()? {
+            read_field(&mut map, self.0, key, &mut fields)?;
+        }
+        Ok(fields.into())
+    }
+}

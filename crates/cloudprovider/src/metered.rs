@@ -1,0 +1,98 @@
+//! Karpenter's provider metrics for any provider.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use lifecycle_api::Claim;
+use tokio::time::Instant;
+
+use crate::{
+    Catalogue, CloudProvider, CreateRequest, Error, Instance, InstanceRef, NodeGroups,
+    ProviderInfo, RegistrationHook, Template,
+};
+
+const DURATION: &str = "karpenter_cloudprovider_duration_seconds";
+const ERRORS: &str = "karpenter_cloudprovider_errors_total";
+
+/// A provider whose calls are recorded in `karpenter_cloudprovider_duration_seconds` and
+/// `karpenter_cloudprovider_errors_total`, through the [`metrics`] facade.
+#[derive(Clone)]
+pub struct Metered {
+    provider: Arc<dyn CloudProvider>,
+    name: Arc<str>,
+    controller: &'static str,
+}
+
+impl Metered {
+    /// Records the calls that `controller` makes to `provider`.
+    pub fn new(provider: Arc<dyn CloudProvider>, controller: &'static str) -> Self {
+        metrics::describe_histogram!(DURATION, "How long calls to the provider took.");
+        metrics::describe_counter!(ERRORS, "Calls to the provider that answered with an error.");
+        Self { name: provider.info().name.into(), provider, controller }
+    }
+
+    async fn record<T>(
+        &self,
+        method: &'static str,
+        call: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let began = Instant::now();
+        let result = call.await;
+        let mut labels = vec![
+            metrics::Label::new("controller", self.controller),
+            metrics::Label::new("method", method),
+            metrics::Label::new("provider", self.name.clone()),
+        ];
+        metrics::histogram!(DURATION, labels.clone()).record(began.elapsed());
+        if let Err(error) = &result {
+            let name = match error {
+                Error::NotFound => "NodeClaimNotFoundError",
+                Error::InsufficientCapacity(_) => "InsufficientCapacityError",
+                Error::ClassNotReady(_) => "NodeClassNotReadyError",
+                Error::Other(_) => "",
+            };
+            labels.push(metrics::Label::new("error", name));
+            metrics::counter!(ERRORS, labels).increment(1);
+        }
+        result
+    }
+}
+
+#[async_trait]
+impl CloudProvider for Metered {
+    fn info(&self) -> ProviderInfo {
+        self.provider.info()
+    }
+
+    async fn instance_types(&self, template: &Template) -> Result<Catalogue, Error> {
+        self.record("GetInstanceTypes", self.provider.instance_types(template)).await
+    }
+
+    async fn create(&self, request: &CreateRequest) -> Result<Instance, Error> {
+        self.record("Create", self.provider.create(request)).await
+    }
+
+    async fn get(&self, wanted: &InstanceRef) -> Result<Instance, Error> {
+        self.record("Get", self.provider.get(wanted)).await
+    }
+
+    async fn list(&self, cluster_id: &str) -> Result<Vec<Instance>, Error> {
+        self.record("List", self.provider.list(cluster_id)).await
+    }
+
+    async fn delete(&self, wanted: &InstanceRef) -> Result<(), Error> {
+        self.record("Delete", self.provider.delete(wanted)).await
+    }
+
+    async fn drift(&self, template: &Template, claim: &Claim) -> Result<Option<String>, Error> {
+        self.record("IsDrifted", self.provider.drift(template, claim)).await
+    }
+
+    fn registration_hooks(&self) -> Vec<Arc<dyn RegistrationHook>> {
+        self.provider.registration_hooks()
+    }
+
+    fn node_groups(&self) -> Option<&dyn NodeGroups> {
+        self.provider.node_groups()
+    }
+}
