@@ -1,1 +1,303 @@
-//! Tests.
+use std::{fs, path::Path};
+
+use lifecycle_api::{ApiVersion, ClaimSpec};
+use lifecycle_core::{Meta, Quantity, names};
+use tempfile::TempDir;
+
+use super::*;
+use crate::{InstanceState, InstanceType, Offering, conformance::Suite};
+
+const PATIENCE: Duration = Duration::from_mins(1);
+const INFO: &str = r#"{"name": "test", "providerIDPrefix": "test://"}"#;
+
+/// A script that logs its verbs and inputs, and whose body a test can change.
+struct Bench(TempDir);
+
+impl Bench {
+    fn new() -> Self {
+        let bench = Self(TempDir::new().unwrap());
+        let runner = Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/run-body.sh");
+        std::os::unix::fs::symlink(runner, bench.path("script")).unwrap();
+        bench
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    fn run(&self, body: &str) {
+        fs::write(self.path("verbs"), "").unwrap();
+        let log = r#"echo "$*" >>"$here/verbs"; cat >"$here/$1.json""#;
+        fs::write(self.path("body"), format!("{log}\n{body}\n")).unwrap();
+    }
+
+    fn reply(&self, reply: impl std::fmt::Display, code: u8) {
+        self.run(&format!("cat <<'END'\n{reply}\nEND\nexit {code}"));
+    }
+
+    async fn connect(&self, timeout: Duration) -> Exec {
+        self.reply(INFO, 0);
+        let exec = Exec::connect(self.path("script"), PATIENCE, "c").await.unwrap();
+        Exec { script: Script::new(self.path("script"), timeout), ..exec }
+    }
+
+    /// Whether the process whose ID is in the file `pid` runs.
+    fn is_running(&self) -> bool {
+        let mut ps = std::process::Command::new("ps");
+        let state =
+            ps.args(["-o", "stat=", "-p", self.read("pid").trim()]).output().unwrap().stdout;
+        !matches!(state.trim_ascii().first(), None | Some(b'Z'))
+    }
+}
+
+async fn until(condition: impl Fn() -> bool) {
+    let began = Instant::now();
+    while !condition() {
+        assert!(began.elapsed() < PATIENCE, "it never happened");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
+fn template(spec: Value) -> Template {
+    Template::new("c", None, Some(Arc::new(NodeClass::new("class", spec))))
+}
+
+fn request() -> CreateRequest {
+    let offerings = vec![Offering::new("z", "spot", 1.0)];
+    let catalogue = Catalogue::new(vec![InstanceType::new("t", Default::default(), offerings)]);
+    let mut meta = Meta::named("$(exit 9); `false` 'web'");
+    meta.uid = "u".into();
+    let claim = Claim::new(ApiVersion::V1, meta, ClaimSpec::default());
+    CreateRequest::new(template(json!({"image": 1})), claim, catalogue.choices().next().unwrap())
+}
+
+fn machine(changes: Value) -> Value {
+    let mut machine = json!({
+        "providerID": "test://1", "clusterID": "c", "claimUID": "u",
+        "instanceType": "t", "zone": "z", "capacityType": "spot", "extra": 1,
+    });
+    machine.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    machine
+}
+
+fn both_ids() -> InstanceRef {
+    InstanceRef::new("c", Some("test://1"), Some("u"))
+}
+
+#[track_caller]
+fn assert_untyped<T>(result: Result<T, Error>, words: &[&str]) {
+    let Err(Error::Other(error)) = result else { panic!("no untyped error for {words:?}") };
+    let message = error.to_string();
+    assert!(words.iter().all(|word| message.contains(word)), "{message:?} lacks one of {words:?}");
+    assert!(message.len() < 2000 && !message.contains(char::is_control), "{message:?}");
+}
+
+#[tokio::test]
+async fn the_example_passes_the_conformance_suite() {
+    let (bench, cloud) = (Bench::new(), TempDir::new().unwrap());
+    let example = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples/exec/provider.sh");
+    let body = format!("CLOUD_KUBECONFIG= CLOUD_DIR={:?} exec {example:?} \"$1\"", cloud.path());
+    fs::write(bench.path("body"), body).unwrap();
+    let exec = Exec::connect(bench.path("script"), PATIENCE, "c").await.unwrap();
+    let class = NodeClass::new("class", json!({"image": "debian"}));
+    let report = Suite::new(Arc::new(exec)).class(class).run().await;
+    assert!(report.passed(), "{report}");
+    assert_eq!(fs::read_dir(cloud.path()).unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn a_bad_script_is_refused_at_the_start() {
+    let bench = Bench::new();
+    let connect = |name| Exec::connect(bench.path(name), PATIENCE, "c");
+    assert_untyped(connect("absent").await, &["absent info", "could not be started"]);
+    let repair =
+        json!({"conditionType": "Ready", "conditionStatus": "False", "tolerationDuration": "soon"});
+    for (reply, field) in [
+        (json!({"name": "a"}), "providerIDPrefix"),
+        (json!({"name": "a", "providerIDPrefix": ""}), "providerIDPrefix"),
+        (json!({"name": "My Cloud", "providerIDPrefix": "a"}), "name"),
+        (json!({"name": "a", "providerIDPrefix": "a", "idempotent": "yes"}), "idempotent"),
+        (json!({"name": "a", "providerIDPrefix": "a", "repairPolicies": [repair]}), "Duration"),
+    ] {
+        bench.reply(reply, 0);
+        assert_untyped(connect("script").await, &["script info", field]);
+    }
+}
+
+#[tokio::test]
+async fn a_bad_reply_is_never_an_empty_list_or_not_found() {
+    let bench = Bench::new();
+    let exec = bench.connect(PATIENCE).await;
+    for reply in ["", "null", "{}", "[] []", "[{", "Done.", r#"{"error": "NotFound"}"#] {
+        bench.reply(reply, 0);
+        assert_untyped(exec.list("c").await, &["script list", "not valid"]);
+        assert_untyped(exec.get(&both_ids()).await, &["script get", "not valid"]);
+    }
+    for (changes, field) in [
+        (json!({"providerID": null}), "providerID"),
+        (json!({"providerID": "aws:///1"}), "providerID"),
+        (json!({"zone": 3}), "zone"),
+        (json!({"state": "stopped"}), "state"),
+        (json!({"capacity": {"cpu": "many"}}), "capacity.cpu"),
+    ] {
+        bench.reply(json!([machine(json!({})), machine(changes)]), 0);
+        assert_untyped(exec.list("c").await, &["script list", &format!("[1].{field}")]);
+    }
+    for (changes, field) in [
+        (json!({"providerID": "test://2"}), "providerID"),
+        (json!({"claimUID": null}), "claimUID"),
+        (json!({"clusterID": ""}), "clusterID"),
+    ] {
+        bench.reply(machine(changes), 0);
+        assert_untyped(exec.delete(&both_ids()).await, &["script get", field]);
+    }
+    for (changes, field) in [
+        (json!({"claimUID": "other"}), "claimUID"),
+        (json!({"clusterID": "other"}), "clusterID"),
+        (json!({"labels": {"a": "b c"}}), "labels"),
+    ] {
+        bench.reply(machine(changes), 0);
+        assert_untyped(exec.create(&request()).await, &["script create", field]);
+    }
+}
+
+#[tokio::test]
+async fn a_typed_error_counts_only_where_it_makes_sense() {
+    let bench = Bench::new();
+    let exec = bench.connect(PATIENCE).await;
+    bench.reply(json!({"error": "NotFound"}), 1);
+    assert!(matches!(exec.get(&both_ids()).await, Err(Error::NotFound)));
+    assert_untyped(exec.list("c").await, &["exit status: 1"]);
+    assert_untyped(exec.create(&request()).await, &["exit status: 1"]);
+    bench.run(r#"echo '{"error": "NotFound"}'; kill -9 $$"#);
+    assert_untyped(exec.get(&both_ids()).await, &["signal"]);
+    bench.run(r#"echo '{"error": "InsufficientCapacity"}'; echo sold out >&2; exit 1"#);
+    let refusal = exec.create(&request()).await;
+    assert!(matches!(refusal, Err(Error::InsufficientCapacity(why)) if why == "sold out"));
+    bench.reply(json!({"error": "NodeClassNotReady"}), 1);
+    assert!(matches!(exec.create(&request()).await, Err(Error::ClassNotReady(_))));
+}
+
+#[tokio::test]
+async fn anothers_instance_is_not_deleted() {
+    let bench = Bench::new();
+    let exec = bench.connect(PATIENCE).await;
+    for changes in [json!({"claimUID": "other"}), json!({"clusterID": "other"})] {
+        bench.reply(machine(changes), 0);
+        assert!(matches!(exec.delete(&both_ids()).await, Err(Error::NotFound)));
+        assert_eq!(bench.read("verbs"), "get\n");
+    }
+    bench.reply(machine(json!({"claimUID": null, "clusterID": null})), 0);
+    exec.delete(&both_ids()).await.unwrap();
+    assert_eq!(bench.read("verbs"), "get\ndelete\n");
+}
+
+#[tokio::test]
+async fn a_repeated_create_looks_first_and_a_class_edit_drifts() {
+    let bench = Bench::new();
+    let (exec, mut request) = (bench.connect(PATIENCE).await, request());
+    bench.reply(machine(json!({})), 0);
+    let made = exec.create(&request).await.unwrap();
+    let input: Value = serde_json::from_str(&bench.read("create.json")).unwrap();
+    assert_eq!(input["claimName"], request.claim.meta.name);
+    assert_eq!(input["nodeClass"], json!({"name": "class", "spec": {"image": 1}}));
+    assert_eq!(input["registerTaints"][0]["key"], "karpenter.sh/unregistered");
+
+    request.previous_attempt = Some(jiff::Timestamp::now());
+    assert_eq!(exec.create(&request).await.unwrap(), made);
+    assert_eq!(bench.read("verbs"), "create\nget\n");
+    bench.reply(machine(json!({"providerID": null, "state": "creating"})), 0);
+    assert_eq!(exec.create(&request).await.unwrap().state, InstanceState::Creating);
+    assert_eq!(bench.read("verbs"), "get\ncreate\n");
+
+    let (mut claim, edited) = (request.claim, template(json!({"image": 2})));
+    assert_eq!(exec.drift(&edited, &claim).await.unwrap(), None);
+    claim.meta.annotations = made.annotations;
+    assert_eq!(exec.drift(&request.template, &claim).await.unwrap(), None);
+    assert_eq!(exec.drift(&edited, &claim).await.unwrap().unwrap(), "NodeClassDrifted");
+}
+
+#[tokio::test]
+async fn instance_types_are_checked_and_cached_for_each_class() {
+    let bench = Bench::new();
+    let (exec, first) = (bench.connect(PATIENCE).await, template(json!({"image": 1})));
+    let sizes = |kind: &str, price: Value| {
+        let offering = json!({"zone": "", "capacityType": kind, "price": price});
+        json!([{"name": "t", "capacity": {"cpu": 2}, "labels": null, "offerings": [offering]}])
+    };
+    for (reply, field) in [
+        (sizes("spot", json!("1")), "[0].offerings[0].price"),
+        (sizes("spot", json!(-1)), "price"),
+        (sizes("on_demand", json!(1)), "capacityType"),
+    ] {
+        bench.reply(reply, 0);
+        assert_untyped(exec.instance_types(&first).await, &["instance-types", field]);
+    }
+    bench.reply(sizes("spot", json!(1)), 0);
+    let all = futures::future::try_join_all((0..20).map(|_| exec.instance_types(&first))).await;
+    let it = all.unwrap()[0].types()[0].clone();
+    assert_eq!(it.labels.get(names::OS), Some("linux"));
+    assert_eq!(it.capacity.amount("cpu"), Quantity::whole(2));
+    assert_eq!(bench.read("verbs").lines().count(), 1);
+    exec.instance_types(&template(json!({"image": 2}))).await.unwrap();
+    assert_eq!(bench.read("verbs").lines().count(), 2);
+}
+
+#[tokio::test]
+async fn a_timeout_or_a_cancellation_kills_the_process_group() {
+    const HANG: &str = r#"echo waiting >&2; sleep 300 & echo $! >"$here/pid"; wait"#;
+    let bench = Bench::new();
+    let exec = bench.connect(Duration::from_secs(3)).await;
+    bench.run(HANG);
+    assert_untyped(exec.list("c").await, &["killed after 3s", "--exec-timeout", "waiting"]);
+    until(|| !bench.is_running()).await;
+
+    let bench = Bench::new();
+    let exec = bench.connect(PATIENCE).await;
+    bench.run(HANG);
+    tokio::select! {
+        _ = exec.list("c") => panic!("it returned"),
+        () = until(|| bench.is_running()) => {}
+    }
+    until(|| !bench.is_running()).await;
+}
+
+#[tokio::test]
+async fn a_process_left_in_the_background_lives_on_and_holds_nothing_up() {
+    let bench = Bench::new();
+    let exec = bench.connect(PATIENCE).await;
+    bench.run(r#"(while [ -d "$here" ]; do sleep 0.2; done) & echo $! >"$here/pid"; echo []"#);
+    assert_eq!(exec.list("c").await.unwrap(), []);
+    assert!(bench.is_running());
+}
+
+#[tokio::test]
+async fn output_is_capped() {
+    let bench = Bench::new();
+    let exec = bench.connect(PATIENCE).await;
+    bench.run("yes");
+    assert_untyped(exec.list("c").await, &["more than 32 MiB"]);
+    bench.run(r"yes | head -c 5000000 >&2; printf '\033[2Jthe end' >&2; exit 3");
+    assert_untyped(exec.list("c").await, &["exit status: 3", "the end"]);
+}
+
+#[tokio::test]
+async fn calls_are_bounded_and_creates_do_not_hold_up_the_rest() {
+    let bench = Bench::new();
+    let (exec, request) = (bench.connect(PATIENCE).await, request());
+    bench.run(r#"[ "$1" = list ] || sleep 300; echo []"#);
+    let creates = futures::future::join_all((0..40).map(|_| exec.create(&request)));
+    let started = || bench.read("verbs").matches("create").count();
+    let meanwhile = async {
+        until(|| started() >= process::MOST_CALLS).await;
+        exec.list("c").await.unwrap();
+    };
+    tokio::select! {
+        _ = creates => panic!("they returned"),
+        () = meanwhile => assert_eq!(started(), process::MOST_CALLS),
+    }
+}

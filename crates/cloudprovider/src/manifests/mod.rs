@@ -11,6 +11,8 @@
 //! # Ok::<(), cloudprovider::manifests::ManifestError>(())
 //! ```
 
+#[cfg(test)]
+mod tests;
 mod tree;
 
 use std::{fs::File, io::Read, path::Path};
@@ -87,8 +89,10 @@ pub fn parse(mut bytes: &[u8]) -> Result<Vec<Object>, ManifestError> {
         return Err(ManifestError::TooLarge);
     }
     let mut objects = Vec::new();
-    for document in serde_saphyr::read_with_options(&mut bytes, options()) {
-        let tree::Objects(found) = document.map_err(syntax)?;
+    let options = options(bytes.len());
+    for (document, number) in serde_saphyr::read_with_options(&mut bytes, options).zip(1..) {
+        let tree::Objects(found) =
+            document.map_err(|error| syntax(format!("document {number}: {error}")))?;
         objects.extend(found);
     }
     Ok(objects)
@@ -105,12 +109,12 @@ pub(crate) fn bytes(path: &Path) -> Result<Vec<u8>, ManifestError> {
     if bytes.len() > SIZE_LIMIT { Err(ManifestError::TooLarge) } else { Ok(bytes) }
 }
 
-pub(crate) fn syntax(error: impl std::fmt::Display) -> ManifestError {
+fn syntax(error: impl std::fmt::Display) -> ManifestError {
     ManifestError::Syntax(one_line(&error.to_string(), 400))
 }
 
 /// The size limit bounds what is written out, and the parser's own limits what aliases add.
-fn options() -> serde_saphyr::Options {
+fn options(size: usize) -> serde_saphyr::Options {
     serde_saphyr::options! {
         with_snippet: false,
         strict_booleans: true,
@@ -119,7 +123,7 @@ fn options() -> serde_saphyr::Options {
             max_documents: 1_000_000,
             max_events: SIZE_LIMIT / 4,
             max_nodes: SIZE_LIMIT / 4,
-            max_total_scalar_bytes: SIZE_LIMIT,
+            max_total_scalar_bytes: 2 * size + (32 << 20),
             enforce_alias_anchor_ratio: false,
         },
     }
