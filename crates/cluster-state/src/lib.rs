@@ -1,1 +1,39 @@
-//! Placeholder.
+//! A slim, indexed cache of a cluster that joins Nodes to claims and keeps each pool's totals.
+//!
+//! [`Cluster`] holds the objects and has no client. [`Feeds`] keeps it current with one watch
+//! per kind, and replies to writes can be [observed](Cluster::observe) too, so nothing waits to
+//! read its own write.
+//!
+//! ```
+//! use cluster_state::{Cluster, Kind};
+//! use lifecycle_api::{ApiVersion, Key};
+//!
+//! let cluster = Cluster::new([Kind::Node]);
+//! let node = r#"{
+//!     "metadata": {"name": "a", "labels": {"karpenter.sh/nodepool": "web"}},
+//!     "status": {"capacity": {"cpu": "4"}}
+//! }"#;
+//! cluster.observe(Kind::Node.decode(node)?);
+//! let totals = cluster.view().totals(&Key::new(ApiVersion::V1, "web"));
+//! assert_eq!((totals.nodes, totals.capacity.amount("cpu").units()), (1, 4));
+//! # Ok::<(), serde_json::Error>(())
+//! ```
+
+mod cluster;
+mod decode;
+mod feeds;
+mod host;
+mod index;
+mod object;
+mod table;
+mod totals;
+mod view;
+
+pub use cluster::{Change, Cluster, Listing, Subscription};
+pub use feeds::{FeedError, Feeds, Timeouts};
+pub use object::{Cached, Kind, Object, ResourceType};
+pub use totals::Totals;
+pub use view::View;
+
+#[cfg(test)]
+mod properties;

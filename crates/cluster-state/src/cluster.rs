@@ -1,0 +1,193 @@
+//! The shared handle through which the cache is read, updated and listened to.
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    ops::Deref,
+    sync::{Arc, Weak},
+};
+
+use lifecycle_api::Key;
+use lifecycle_core::Meta;
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::watch;
+
+use crate::{Kind, Object, View, table};
+
+/// One object's change.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Change {
+    /// What the cache held; `None` for a new object.
+    pub before: Option<Object>,
+    /// What it holds now; `None` for an object that is gone.
+    pub after: Option<Object>,
+    /// The pools whose totals may have changed.
+    pub pools: Vec<Key>,
+}
+
+impl Change {
+    /// Both copies, the older first.
+    pub fn objects(&self) -> impl DoubleEndedIterator<Item = &Object> {
+        self.before.iter().chain(&self.after)
+    }
+}
+
+type Listener = dyn Fn(&View, &Change) + Send + Sync;
+
+/// Keeps a listener listening.
+#[must_use = "dropping it ends the subscription"]
+pub struct Subscription {
+    _listener: Arc<Listener>,
+}
+
+/// The cache. Clones share it.
+#[derive(Clone)]
+pub struct Cluster(Arc<Shared>);
+
+struct Shared {
+    view: RwLock<View>,
+    listeners: Mutex<Vec<Weak<Listener>>>,
+    /// The kinds that have not been listed yet, or whose watch is broken.
+    stale: watch::Sender<BTreeSet<Kind>>,
+}
+
+impl Cluster {
+    /// An empty cache, which is synced once each of `kinds` has been listed.
+    pub fn new(kinds: impl IntoIterator<Item = Kind>) -> Self {
+        let stale = watch::Sender::new(kinds.into_iter().collect());
+        Self(Arc::new(Shared { view: RwLock::default(), listeners: Mutex::default(), stale }))
+    }
+
+    /// The objects as they are now.
+    pub fn view(&self) -> impl Deref<Target = View> {
+        self.0.view.read()
+    }
+
+    /// Calls `listener` after each change. It runs with the cache locked, so it must be quick
+    /// and use only the view that it is given.
+    pub fn subscribe(
+        &self,
+        listener: impl Fn(&View, &Change) + Send + Sync + 'static,
+    ) -> Subscription {
+        let listener: Arc<Listener> = Arc::new(listener);
+        self.0.listeners.lock().push(Arc::downgrade(&listener));
+        Subscription { _listener: listener }
+    }
+
+    /// Whether every kind has been listed and no watch is known to be broken.
+    pub fn is_synced(&self) -> bool {
+        self.0.stale.borrow().is_empty()
+    }
+
+    /// Waits until it [is synced](Self::is_synced).
+    pub async fn synced(&self) {
+        // The sender lives as long as `self`, so this cannot fail.
+        let _ = self.0.stale.subscribe().wait_for(BTreeSet::is_empty).await;
+    }
+
+    /// Says whether the source of `kind` is delivering.
+    pub fn set_synced(&self, kind: Kind, is_synced: bool) {
+        self.0.stale.send_if_modified(|stale| {
+            if is_synced { stale.remove(&kind) } else { stale.insert(kind) }
+        });
+    }
+
+    /// Takes in an object from a reply, unless the cache knows something newer.
+    pub fn observe(&self, object: Object) {
+        self.put(&mut self.0.view.write(), object);
+    }
+
+    /// Takes out an object that a reply showed to be gone.
+    pub fn observe_gone(&self, kind: Kind, meta: &Meta) {
+        let view = &mut self.0.view.write();
+        if view.table(kind).note_removed(meta) {
+            self.replace(view, kind, &table::path_of(meta), None);
+        }
+    }
+
+    /// Takes in a watch's report that an object was added or changed.
+    pub fn watched(&self, object: Object) {
+        let view = &mut self.0.view.write();
+        let (kind, version) = (object.kind(), table::version(&object.meta().resource_version));
+        self.put(view, object);
+        advance(view, kind, version);
+    }
+
+    /// Takes in a watch's report that an object is gone.
+    pub fn watched_deletion(&self, object: &Object) {
+        let (view, kind, meta) = (&mut self.0.view.write(), object.kind(), object.meta());
+        if view.table(kind).note_deleted(meta) {
+            self.replace(view, kind, &table::path_of(meta), None);
+        }
+        advance(view, kind, table::version(&meta.resource_version));
+    }
+
+    /// Starts to take in a complete listing of `kind`. Call it before sending the request.
+    pub fn begin_listing(&self, kind: Kind) -> Listing {
+        let horizon = self.0.view.write().table(kind).horizon;
+        Listing { cluster: self.clone(), kind, horizon, version: 0, seen: HashSet::new() }
+    }
+
+    fn put(&self, view: &mut View, object: Object) {
+        let (kind, path) = (object.kind(), table::path_of(object.meta()));
+        if view.table(kind).is_news(object.meta()) {
+            self.replace(view, kind, &path, Some(object));
+        }
+    }
+
+    fn replace(&self, view: &mut View, kind: Kind, path: &str, after: Option<Object>) {
+        let change = view.replace(kind, path, after);
+        self.0
+            .listeners
+            .lock()
+            .retain(|weak| weak.upgrade().map(|listen| listen(view, &change)).is_some());
+    }
+}
+
+fn advance(view: &mut View, kind: Kind, version: u64) {
+    let horizon = &mut view.table(kind).horizon;
+    *horizon = version.max(*horizon);
+}
+
+/// A listing on its way into the cache. Objects are replaced one by one, so there is never a
+/// second copy of the cache, and those that it lacks go only when it is complete.
+#[must_use = "nothing is removed until it is finished"]
+pub struct Listing {
+    cluster: Cluster,
+    kind: Kind,
+    /// What the cache knew when the listing began.
+    horizon: u64,
+    version: u64,
+    seen: HashSet<Box<str>>,
+}
+
+impl Listing {
+    /// Sets the version at which the listing was taken. Without it, the newest object's is used.
+    pub fn taken_at(&mut self, resource_version: &str) {
+        self.version = table::version(resource_version);
+        if self.version < std::mem::take(&mut self.horizon) {
+            tracing::warn!(kind = ?self.kind, "resource versions went backwards, as after a restore of etcd");
+            self.cluster.0.view.write().table(self.kind).forget_versions();
+        }
+    }
+
+    /// Takes in one listed object.
+    pub fn add(&mut self, object: Object) {
+        self.seen.insert(table::path_of(object.meta()));
+        self.version = self.version.max(table::version(&object.meta().resource_version));
+        self.cluster.observe(object);
+    }
+
+    /// Removes the objects that the listing lacks. `restarts_watch` says that the watch goes on
+    /// from this listing, and so will not report what went before it.
+    pub fn finish(self, restarts_watch: bool) {
+        let view = &mut self.cluster.0.view.write();
+        let table = view.table(self.kind);
+        if restarts_watch {
+            table.forget_removals_except(&self.seen);
+        }
+        for path in table.note_listed(&self.seen, self.version.max(self.horizon)) {
+            self.cluster.replace(view, self.kind, &path, None);
+        }
+    }
+}

@@ -1,0 +1,284 @@
+//! Lists and watches that keep the cache current.
+//!
+//! kube-runtime's watcher hides when a watch is back and at which version a listing was taken.
+//! The cache needs the first to say when it is stale and the second to order replies and
+//! listings, so this loop drives the requests itself.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use futures::{AsyncBufReadExt, TryStreamExt};
+use kube::{
+    api::{ListParams, WatchParams},
+    core::Status,
+};
+use lifecycle_api::Pod;
+use lifecycle_core::Meta;
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::{Cached, Cluster, Kind, Object, ResourceType};
+
+const PAGE_SIZE: u32 = 500;
+/// How long after its end a watch may still be open before the connection counts as dead.
+const WATCH_MARGIN: Duration = Duration::from_secs(5);
+
+/// How long the API server may take.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Timeouts {
+    /// For one request.
+    pub request: Duration,
+    /// How long a watch lasts before it is renewed, up to 290 s. A connection that has gone
+    /// silent is noticed five seconds after that.
+    pub watch: Duration,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self { request: Duration::from_secs(30), watch: Duration::from_mins(1) }
+    }
+}
+
+/// A list or a watch that failed.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {verb} {resource}: {cause}")]
+pub struct FeedError {
+    verb: &'static str,
+    resource: String,
+    cause: Cause,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Cause {
+    #[error("{}", .0.message)]
+    Refused(Box<Status>),
+    #[error("the API server did not answer in time")]
+    TimedOut,
+    #[error("{0}")]
+    Other(Box<dyn std::error::Error + Send + Sync>),
+}
+
+impl From<kube::Error> for Cause {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::Refused(status),
+            other => Self::other(other),
+        }
+    }
+}
+
+impl Cause {
+    fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Other(error.into())
+    }
+}
+
+impl FeedError {
+    /// The HTTP status, if the API server answered with one.
+    pub fn code(&self) -> Option<u16> {
+        if let Cause::Refused(status) = &self.cause { Some(status.code) } else { None }
+    }
+}
+
+/// Fills a [`Cluster`] from the API server. Clones share their work.
+#[derive(Clone)]
+pub struct Feeds {
+    client: kube::Client,
+    cluster: Cluster,
+    timeouts: Timeouts,
+    class: Option<ResourceType>,
+    /// When the last complete refresh of each kind began.
+    refreshed: Arc<Mutex<HashMap<Kind, Arc<tokio::sync::Mutex<Option<Instant>>>>>>,
+}
+
+impl Feeds {
+    /// Feeds `cluster` through `client`. `class` says where [`Kind::NodeClass`] is served.
+    pub fn new(
+        client: kube::Client,
+        cluster: Cluster,
+        timeouts: Timeouts,
+        class: Option<ResourceType>,
+    ) -> Self {
+        Self { client, cluster, timeouts, class, refreshed: Arc::default() }
+    }
+
+    /// Lists and watches `kind` for ever. It returns only if the API server refuses before the
+    /// first watch was established, which no retry would cure.
+    pub async fn follow(&self, kind: Kind) -> FeedError {
+        let pauses = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(100))
+            .with_max_delay(Duration::from_secs(3))
+            .with_jitter()
+            .without_max_times();
+        let (mut backoff, mut has_worked, mut version) = (pauses.build(), false, None);
+        loop {
+            let started = Instant::now();
+            let outcome = match &mut version {
+                Some(version) => self.watch(kind, version, &mut has_worked).await,
+                None => self.list(kind, true).await.map(|at| version = Some(at)),
+            };
+            let Err(error) = outcome else { continue };
+            self.cluster.set_synced(kind, false);
+            match error.code() {
+                Some(401 | 403 | 404) if !has_worked => return error,
+                // The version is too old for the server, or newer than it has seen.
+                Some(410 | 504) => version = None,
+                _ => tracing::warn!("{error}"),
+            }
+            if started.elapsed() > WATCH_MARGIN {
+                backoff = pauses.build();
+            }
+            sleep(backoff.next().unwrap_or_default()).await;
+        }
+    }
+
+    /// Makes the cache reflect all that happened to `kind` before this call, whatever the state
+    /// of its watch. Callers that wait at the same time share one listing.
+    pub async fn refresh(&self, kind: Kind) -> Result<(), FeedError> {
+        let asked = Instant::now();
+        let last = self.refreshed.lock().entry(kind).or_default().clone();
+        let mut last = last.lock().await;
+        if last.is_none_or(|began| began <= asked) {
+            let began = Instant::now();
+            self.list(kind, false).await?;
+            *last = Some(began);
+        }
+        Ok(())
+    }
+
+    /// The pods on `node`, read from the API server and not from the cache.
+    pub async fn read_pods_on(&self, node: &str) -> Result<Vec<Arc<Pod>>, FeedError> {
+        let params = ListParams::default().fields(&format!("spec.nodeName={node}"));
+        let mut pods = Vec::new();
+        let keep =
+            |_: &str, page: Vec<Object>| pods.extend(page.iter().filter_map(Pod::of).cloned());
+        self.read_pages(Kind::Pod, params, keep).await?;
+        Ok(pods)
+    }
+
+    fn resource_type(&self, kind: Kind) -> Result<ResourceType, Cause> {
+        let known = kind.resource_type().or_else(|| self.class.clone());
+        known.ok_or_else(|| Cause::other("no kind of node class was given"))
+    }
+
+    fn error(&self, verb: &'static str, kind: Kind, cause: Cause) -> FeedError {
+        let resource = self.resource_type(kind).map_or("node classes".into(), |it| it.to_string());
+        FeedError { verb, resource, cause }
+    }
+
+    /// Returns the version at which the listing was taken.
+    async fn list(&self, kind: Kind, restarts_watch: bool) -> Result<String, FeedError> {
+        let mut listing = self.cluster.begin_listing(kind);
+        let mut taken_at = String::new();
+        self.read_pages(kind, ListParams::default(), |version, page| {
+            taken_at = version.into();
+            listing.taken_at(version);
+            page.into_iter().for_each(|object| listing.add(object));
+        })
+        .await?;
+        listing.finish(restarts_watch);
+        Ok(taken_at)
+    }
+
+    async fn read_pages(
+        &self,
+        kind: Kind,
+        params: ListParams,
+        mut take: impl FnMut(&str, Vec<Object>),
+    ) -> Result<(), FeedError> {
+        #[derive(Deserialize)]
+        struct Page<'a> {
+            metadata: kube::core::ListMeta,
+            #[serde(borrow)]
+            items: Option<Vec<&'a RawValue>>,
+        }
+        let pages = async {
+            let (requests, mut params) =
+                (self.resource_type(kind)?.requests(""), params.limit(PAGE_SIZE));
+            loop {
+                let request =
+                    self.client.request_text(requests.list(&params).map_err(Cause::other)?);
+                let text =
+                    timeout(self.timeouts.request, request).await.or(Err(Cause::TimedOut))??;
+                let Page { metadata, items } = serde_json::from_str(&text).map_err(Cause::other)?;
+                let objects = items.into_iter().flatten().map(|item| kind.decode(item.get()));
+                let version = metadata
+                    .resource_version
+                    .ok_or_else(|| Cause::other("the reply is not a list"))?;
+                take(&version, objects.collect::<Result<_, _>>().map_err(Cause::other)?);
+                params.continue_token = metadata.continue_.filter(|token| !token.is_empty());
+                if params.continue_token.is_none() {
+                    return Ok(());
+                }
+            }
+        };
+        pages.await.map_err(|cause| self.error("list", kind, cause))
+    }
+
+    /// Runs one watch to its end, keeping `version` at the point to resume from.
+    async fn watch(
+        &self,
+        kind: Kind,
+        version: &mut String,
+        has_worked: &mut bool,
+    ) -> Result<(), FeedError> {
+        let seconds = self.timeouts.watch.as_secs().clamp(1, 290);
+        let events = async {
+            let params = WatchParams::default().timeout(seconds as u32);
+            let request = self.resource_type(kind)?.requests("").watch(&params, version);
+            let mut request = request.map_err(Cause::other)?;
+            // A host's client may have gzip on, and cannot read a watch that is compressed.
+            let identity = http::HeaderValue::from_static("identity");
+            request.headers_mut().insert(http::header::ACCEPT_ENCODING, identity);
+            let opened = timeout(self.timeouts.request, self.client.request_stream(request));
+            let mut lines = std::pin::pin!(opened.await.or(Err(Cause::TimedOut))??.lines());
+            *has_worked = true;
+            self.cluster.set_synced(kind, true);
+            let opened = Instant::now();
+            while let Some(line) = lines.try_next().await.map_err(Cause::other)? {
+                *version = self.take_event(kind, &line)?;
+            }
+            if opened.elapsed() < Duration::from_millis(500) {
+                return Err(Cause::other("the watch was closed at once"));
+            }
+            Ok(())
+        };
+        let outcome = timeout(Duration::from_secs(seconds) + WATCH_MARGIN, events).await;
+        outcome.unwrap_or(Err(Cause::TimedOut)).map_err(|cause| self.error("watch", kind, cause))
+    }
+
+    /// Returns the event's version.
+    fn take_event(&self, kind: Kind, line: &str) -> Result<String, Cause> {
+        #[derive(Deserialize)]
+        struct Event<'a> {
+            #[serde(rename = "type")]
+            what: &'a str,
+            #[serde(borrow)]
+            object: &'a RawValue,
+        }
+        #[derive(Deserialize)]
+        struct Bookmark {
+            metadata: Meta,
+        }
+        let Event { what, object } = serde_json::from_str(line).map_err(Cause::other)?;
+        let json = object.get();
+        if what == "ERROR" {
+            return Err(Cause::Refused(serde_json::from_str(json).map_err(Cause::other)?));
+        }
+        if what == "BOOKMARK" {
+            let bookmark: Bookmark = serde_json::from_str(json).map_err(Cause::other)?;
+            return Ok(bookmark.metadata.resource_version);
+        }
+        let object = kind.decode(json).map_err(Cause::other)?;
+        let version = object.meta().resource_version.clone();
+        if what == "DELETED" {
+            self.cluster.watched_deletion(&object);
+        } else {
+            self.cluster.watched(object);
+        }
+        Ok(version)
+    }
+}

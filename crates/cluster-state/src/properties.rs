@@ -1,0 +1,189 @@
+//! Holds the cache against a model server, whatever order its news arrives in.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use lifecycle_api::{ApiVersion, Key, keys};
+use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+use serde_json::json;
+
+use crate::{Cluster, Kind, Object};
+
+const KINDS: [Kind; 2] = [Kind::Node, Kind::Claim(ApiVersion::V1)];
+
+/// A Node or a claim, in the few terms that the totals depend on.
+#[derive(Debug, Clone, Copy)]
+struct Facts {
+    /// Zero stands for no provider ID.
+    id: u8,
+    pool: u8,
+    cpu: i64,
+    deleting: bool,
+    tainted: bool,
+    registered: bool,
+    initialized: bool,
+}
+
+#[derive(Debug, Clone)]
+enum Step {
+    /// The server changes or removes an object; its reply may reach the cache, at once or late.
+    Write {
+        name: u8,
+        facts: Option<Facts>,
+        is_ours: bool,
+    },
+    DeliverEvent,
+    DeliverReply,
+    /// A listing is taken now, and completed by a later step.
+    BeginListing,
+    FinishListing {
+        restarts_watch: bool,
+    },
+}
+
+fn step() -> impl Strategy<Value = (usize, Step)> {
+    let rare = || proptest::bool::weighted(0.15);
+    let facts = (0..4_u8, 0..2_u8, 0..4_i64, rare(), rare(), any::<(bool, bool)>()).prop_map(
+        |(id, pool, cpu, deleting, tainted, (registered, initialized))| Facts {
+            id,
+            pool,
+            cpu,
+            deleting,
+            tainted,
+            registered,
+            initialized,
+        },
+    );
+    let write = (0..4_u8, proptest::option::weighted(0.75, facts), any::<bool>())
+        .prop_map(|(name, facts, is_ours)| Step::Write { name, facts, is_ours });
+    let step = prop_oneof![
+        5 => write,
+        4 => Just(Step::DeliverEvent),
+        2 => Just(Step::DeliverReply),
+        1 => Just(Step::BeginListing),
+        1 => any::<bool>().prop_map(|restarts_watch| Step::FinishListing { restarts_watch }),
+    ];
+    (0..KINDS.len(), step)
+}
+
+fn object(kind: Kind, name: u8, uid: u64, version: u64, facts: Facts) -> Object {
+    let id = if facts.id == 0 { String::new() } else { format!("cloud:{}", facts.id) };
+    let taints = vec![keys::disrupted_taint(); facts.tainted.into()];
+    let registered = if facts.registered { "True" } else { "Unknown" };
+    let stored = json!({
+        "apiVersion": "karpenter.sh/v1",
+        "metadata": {
+            "name": name.to_string(), "uid": uid.to_string(), "resourceVersion": version.to_string(),
+            "deletionTimestamp": facts.deleting.then_some("2026-01-01T00:00:00Z"),
+            "labels": {
+                keys::NODE_POOL: facts.pool.to_string(),
+                keys::REGISTERED: facts.registered.to_string(),
+                keys::INITIALIZED: facts.initialized.to_string(),
+            },
+        },
+        "spec": {"providerID": id, "taints": taints},
+        "status": {
+            "providerID": id, "capacity": {"cpu": facts.cpu},
+            "conditions": [{"type": "Registered", "status": registered}],
+        },
+    });
+    kind.decode(&stored.to_string()).unwrap()
+}
+
+/// One kind on the server, and its news that is still on the way.
+#[derive(Default)]
+struct Server {
+    objects: BTreeMap<u8, (u64, Facts, Object)>,
+    events: VecDeque<(u64, bool, Object)>,
+    replies: Vec<(bool, Object)>,
+    listing: Option<(crate::Listing, u64, Vec<Object>)>,
+}
+
+impl Server {
+    fn run(&mut self, kind: Kind, step: &Step, now: u64, cluster: &Cluster) {
+        match *step {
+            Step::Write { name, facts, is_ours } => {
+                let old = self.objects.remove(&name);
+                let uid = old.as_ref().map_or(now, |old| old.0);
+                let Some(last) = facts.or(old.map(|old| old.1)) else { return };
+                let news = object(kind, name, uid, now, last);
+                self.objects.extend(facts.map(|facts| (name, (uid, facts, news.clone()))));
+                self.replies.extend(is_ours.then(|| (facts.is_some(), news.clone())));
+                self.events.push_back((now, facts.is_some(), news));
+            }
+            Step::DeliverEvent => match self.events.pop_front() {
+                Some((_, true, object)) => cluster.watched(object),
+                Some((_, false, object)) => cluster.watched_deletion(&object),
+                None => {}
+            },
+            Step::DeliverReply => match self.replies.pop() {
+                Some((true, object)) => cluster.observe(object),
+                Some((false, object)) => cluster.observe_gone(kind, object.meta()),
+                None => {}
+            },
+            Step::BeginListing => {
+                let objects = self.objects.values().map(|held| held.2.clone()).collect();
+                self.listing = Some((cluster.begin_listing(kind), now, objects));
+            }
+            Step::FinishListing { restarts_watch } => {
+                let Some((mut listing, version, objects)) = self.listing.take() else { return };
+                listing.taken_at(&version.to_string());
+                objects.into_iter().for_each(|object| listing.add(object));
+                listing.finish(restarts_watch);
+                self.events.retain(|(at, ..)| !restarts_watch || *at > version);
+            }
+        }
+    }
+
+    fn facts(&self) -> Vec<Facts> {
+        self.objects.values().map(|held| held.1).collect()
+    }
+}
+
+/// The nodes and CPUs of `pool`, counted from scratch.
+fn recount(nodes: &[Facts], claims: &[Facts], pool: u8) -> (i64, i64) {
+    let leaving = |node: &Facts| node.deleting || node.tainted;
+    let mut machines: Vec<_> =
+        nodes.iter().filter(|n| n.id == 0).map(|n| (Some(*n), None)).collect();
+    for id in 1..4 {
+        let node = nodes.iter().filter(|n| n.id == id).min_by_key(|n| (leaving(n), !n.registered));
+        let claim = claims.iter().filter(|c| c.id == id).min_by_key(|c| c.deleting);
+        machines.push((node.copied(), claim.copied()));
+    }
+    let counted = machines.into_iter().filter_map(|machine| match machine {
+        (Some(node), _) if leaving(&node) => None,
+        (_, Some(Facts { deleting: true, .. }))
+        | (None, None | Some(Facts { registered: true, .. })) => None,
+        (Some(only), None) | (None, Some(only)) => Some((only.pool, only.cpu)),
+        (Some(node), Some(claim)) => Some((
+            if node.registered { node.pool } else { claim.pool },
+            if node.initialized || node.cpu != 0 { node.cpu } else { claim.cpu },
+        )),
+    });
+    counted.filter(|(of, _)| *of == pool).fold((0, 0), |(n, sum), (_, cpu)| (n + 1, sum + cpu))
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 1500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn the_sums_equal_a_recount_once_the_watch_has_caught_up(steps in vec(step(), 0..80)) {
+        let cluster = Cluster::new(KINDS);
+        let mut servers = [Server::default(), Server::default()];
+        for (now, (which, step)) in (1..).zip(&steps) {
+            servers[*which].run(KINDS[*which], step, now, &cluster);
+        }
+        for (server, kind) in servers.iter_mut().zip(KINDS) {
+            for step in [Step::DeliverEvent, Step::DeliverReply] {
+                steps.iter().for_each(|_| server.run(kind, &step, 0, &cluster));
+            }
+        }
+        let view = cluster.view();
+        prop_assert_eq!(view.all::<lifecycle_api::Node>().count(), servers[0].objects.len());
+        prop_assert_eq!(view.claims().count(), servers[1].objects.len());
+        for pool in 0..2 {
+            let totals = view.totals(&Key::new(ApiVersion::V1, pool.to_string()));
+            let expected = recount(&servers[0].facts(), &servers[1].facts(), pool);
+            prop_assert_eq!((totals.nodes, totals.capacity.amount("cpu").units()), expected);
+        }
+    }
+}

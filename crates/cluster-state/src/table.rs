@@ -1,0 +1,107 @@
+//! The objects of one kind, and the rules that put news from several sources in order.
+//!
+//! News comes from the watch, from listings and from replies to writes, in any order.
+//! Resource versions are compared as integers, which Kubernetes allows within one resource.
+
+use std::collections::{HashMap, HashSet};
+
+use lifecycle_core::Meta;
+
+use crate::Object;
+
+/// The key of an object within its kind.
+pub(crate) fn path(namespace: &str, name: &str) -> Box<str> {
+    if namespace.is_empty() { name.into() } else { format!("{namespace}/{name}").into() }
+}
+
+pub(crate) fn path_of(meta: &Meta) -> Box<str> {
+    path(&meta.namespace, &meta.name)
+}
+
+/// Zero stands for an object that never was on a server, and is always news.
+pub(crate) fn version(text: &str) -> u64 {
+    text.parse().unwrap_or(0)
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Table {
+    entries: HashMap<Box<str>, Entry>,
+    /// Objects that this process removed, by path and UID, until the watch says so too.
+    removed: HashMap<Box<str>, String>,
+    /// The table reflects everything up to this version.
+    pub(crate) horizon: u64,
+}
+
+#[derive(Debug)]
+struct Entry {
+    version: u64,
+    object: Object,
+}
+
+impl Table {
+    pub(crate) fn get(&self, path: &str) -> Option<&Object> {
+        self.entries.get(path).map(|entry| &entry.object)
+    }
+
+    pub(crate) fn objects(&self) -> impl Iterator<Item = &Object> {
+        self.entries.values().map(|entry| &entry.object)
+    }
+
+    /// Whether this copy is newer than all that the table knows of its object.
+    pub(crate) fn is_news(&self, meta: &Meta) -> bool {
+        let (path, version) = (path_of(meta), version(&meta.resource_version));
+        let known = self.entries.get(&path).map_or(0, |entry| entry.version).max(self.horizon);
+        (version == 0 || version > known) && self.removed.get(&path) != Some(&meta.uid)
+    }
+
+    pub(crate) fn put(&mut self, object: Object) {
+        let version = version(&object.meta().resource_version);
+        self.entries.insert(path_of(object.meta()), Entry { version, object });
+    }
+
+    pub(crate) fn take(&mut self, path: &str) {
+        self.entries.remove(path);
+    }
+
+    /// Notes the watch's report of a deletion. Returns whether the entry must go.
+    pub(crate) fn note_deleted(&mut self, meta: &Meta) -> bool {
+        let (path, version) = (path_of(meta), version(&meta.resource_version));
+        if self.removed.get(&path) == Some(&meta.uid) {
+            self.removed.remove(&path);
+        }
+        self.entries
+            .get(&path)
+            .is_some_and(|entry| entry.version <= version || entry.object.meta().uid == meta.uid)
+    }
+
+    /// Notes this process's removal of an object. Returns whether the entry must go.
+    pub(crate) fn note_removed(&mut self, meta: &Meta) -> bool {
+        let path = path_of(meta);
+        let is_held = self.get(&path).is_some_and(|held| held.meta().uid == meta.uid);
+        if is_held {
+            self.removed.insert(path, meta.uid.clone());
+        }
+        is_held
+    }
+
+    /// Ends a listing taken at `version`. Returns the entries that it shows to be gone.
+    pub(crate) fn note_listed(&mut self, seen: &HashSet<Box<str>>, version: u64) -> Vec<Box<str>> {
+        let is_gone =
+            |(path, entry): &(&Box<str>, &Entry)| entry.version <= version && !seen.contains(*path);
+        let gone = self.entries.iter().filter(is_gone).map(|(path, _)| path.clone()).collect();
+        self.horizon = self.horizon.max(version);
+        gone
+    }
+
+    /// Forgets removals whose report the watch has skipped by listing again.
+    pub(crate) fn forget_removals_except(&mut self, seen: &HashSet<Box<str>>) {
+        self.removed.retain(|path, _| seen.contains(path));
+    }
+
+    /// After etcd is restored, versions start again from an earlier point.
+    pub(crate) fn forget_versions(&mut self) {
+        self.entries.values_mut().for_each(|entry| entry.version = 0);
+        self.removed.clear();
+        self.horizon = 0;
+    }
+}

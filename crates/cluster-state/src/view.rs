@@ -1,0 +1,234 @@
+//! The cached objects at one moment, with their indexes.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use lifecycle_api::{ApiVersion, Claim, Key, Node, Pod, PodSpec, Pool, keys};
+
+use crate::{
+    Cached, Change, Kind, Object, Totals,
+    index::Index,
+    table::{self, Table},
+    totals,
+};
+
+/// The cached objects at one moment. Updates wait while it is held, so hold it briefly.
+#[derive(Debug, Default)]
+pub struct View {
+    tables: HashMap<Kind, Table>,
+    nodes_by_id: Index<Box<str>, Node>,
+    claims_by_id: Index<Box<str>, Claim>,
+    claims_by_pool: Index<Key, Claim>,
+    pods_by_node: Index<Box<str>, Pod>,
+    totals: HashMap<Key, Totals>,
+    pod_specs: HashSet<Arc<PodSpec>>,
+    /// Unused pod specs are dropped when there are this many specs in all.
+    pod_spec_limit: usize,
+}
+
+impl View {
+    fn object(&self, kind: Kind, path: &str) -> Option<&Object> {
+        self.tables.get(&kind)?.get(path)
+    }
+
+    fn objects(&self, kind: Kind) -> impl Iterator<Item = &Object> {
+        self.tables.get(&kind).into_iter().flat_map(Table::objects)
+    }
+
+    /// The object of this name; `namespace` is empty for a cluster-scoped kind.
+    pub fn get<T: Cached>(&self, namespace: &str, name: &str) -> Option<&Arc<T>> {
+        T::of(self.object(T::KIND, &table::path(namespace, name))?)
+    }
+
+    /// All objects of a type, in no order.
+    pub fn all<T: Cached>(&self) -> impl Iterator<Item = &Arc<T>> {
+        self.objects(T::KIND).filter_map(T::of)
+    }
+
+    /// The Node of this name.
+    pub fn node(&self, name: &str) -> Option<&Arc<Node>> {
+        Node::of(self.object(Kind::Node, name)?)
+    }
+
+    /// The claim with this key.
+    pub fn claim(&self, key: &Key) -> Option<&Arc<Claim>> {
+        as_claim(self.object(Kind::Claim(key.version), &key.name)?)
+    }
+
+    /// The claims of both versions, in no order.
+    pub fn claims(&self) -> impl Iterator<Item = &Arc<Claim>> {
+        ApiVersion::ALL.iter().flat_map(|v| self.objects(Kind::Claim(*v))).filter_map(as_claim)
+    }
+
+    /// The pool with this key.
+    pub fn pool(&self, key: &Key) -> Option<&Arc<Pool>> {
+        as_pool(self.object(Kind::Pool(key.version), &key.name)?)
+    }
+
+    /// The pools of both versions, in no order.
+    pub fn pools(&self) -> impl Iterator<Item = &Arc<Pool>> {
+        ApiVersion::ALL.iter().flat_map(|v| self.objects(Kind::Pool(*v))).filter_map(as_pool)
+    }
+
+    /// The claims that have this pool's label, by name.
+    pub fn claims_in(&self, pool: &Key) -> impl Iterator<Item = &Arc<Claim>> + Clone + use<'_> {
+        self.claims_by_pool.get(pool)
+    }
+
+    /// The claims that name this provider ID in their status, launch record or link.
+    pub fn claims_with_id(&self, provider_id: &str) -> impl Iterator<Item = &Arc<Claim>> + use<'_> {
+        self.claims_by_id.get(provider_id)
+    }
+
+    /// The Nodes with this provider ID. An empty ID matches none.
+    pub fn nodes_with_id(&self, provider_id: &str) -> impl Iterator<Item = &Arc<Node>> + use<'_> {
+        self.nodes_by_id.get(provider_id)
+    }
+
+    /// The Nodes of `claim`: normally one, or none yet.
+    pub fn nodes_of<'a>(&'a self, claim: &'a Claim) -> impl Iterator<Item = &'a Arc<Node>> {
+        let nodes = self.nodes_with_id(claim.provider_id().unwrap_or_default());
+        nodes.filter(|node| !self.belongs_elsewhere(node, claim))
+    }
+
+    /// The claim of `node`. Of several, its owner comes first, then one that is not deleting.
+    pub fn claim_of(&self, node: &Node) -> Option<&Arc<Claim>> {
+        let owner = node.owning_claim().map(|(_, uid)| uid);
+        self.claims_with_id(&node.provider_id)
+            .filter(|claim| !self.belongs_elsewhere(node, claim))
+            .min_by_key(|claim| (owner != Some(&claim.meta.uid), claim.meta.is_deleting()))
+    }
+
+    /// Clouds reuse machine IDs, so a Node with a claim's provider ID may be another claim's.
+    fn belongs_elsewhere(&self, node: &Node, claim: &Claim) -> bool {
+        let Some((owner, _)) = node.owning_claim() else { return false };
+        if node.meta.annotations.contains(keys::LAUNCHED_FOR) {
+            return node.instance_uid() != Some(claim.instance_uid());
+        }
+        owner.name != claim.meta.name && (node.meta.is_deleting() || self.claim(&owner).is_some())
+    }
+
+    /// The pods bound to this Node, by name.
+    pub fn pods_on(&self, node: &str) -> impl Iterator<Item = &Arc<Pod>> + Clone + use<'_> {
+        self.pods_by_node.get(node)
+    }
+
+    /// The pods that are bound to no Node, by name.
+    pub fn unbound_pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.pods_on("")
+    }
+
+    /// What this pool has.
+    pub fn totals(&self, pool: &Key) -> Totals {
+        self.totals.get(pool).cloned().unwrap_or_default()
+    }
+
+    pub(crate) fn table(&mut self, kind: Kind) -> &mut Table {
+        self.tables.entry(kind).or_default()
+    }
+
+    /// Replaces or removes one object, and keeps the indexes and the sums in step.
+    pub(crate) fn replace(&mut self, kind: Kind, path: &str, mut after: Option<Object>) -> Change {
+        if let Some(Object::Pod(pod)) = &mut after {
+            self.share_spec(Arc::make_mut(pod));
+        }
+        let before = self.object(kind, path).cloned();
+        let mut machines: Vec<_> = before.iter().chain(&after).filter_map(Machine::of).collect();
+        machines.dedup();
+        let mut pools = Vec::new();
+        self.count(&machines, false, &mut pools);
+        if let Some(before) = &before {
+            self.index(before, false);
+        }
+        match &after {
+            Some(after) => {
+                self.index(after, true);
+                self.table(kind).put(after.clone());
+            }
+            None => self.table(kind).take(path),
+        }
+        self.count(&machines, true, &mut pools);
+        pools.dedup();
+        Change { before, after, pools }
+    }
+
+    fn index(&mut self, object: &Object, is_member: bool) {
+        match object {
+            Object::Node(node) => {
+                let id = Some(node.provider_id.as_str()).filter(|id| !id.is_empty());
+                self.nodes_by_id.mark(id.map(Into::into), node, is_member);
+            }
+            Object::Claim(claim) => {
+                self.claims_by_id.mark(claim.provider_id().map(Into::into), claim, is_member);
+                self.claims_by_pool.mark(claim.pool_key(), claim, is_member);
+            }
+            Object::Pod(pod) => {
+                self.pods_by_node.mark(Some(pod.node_name.as_str().into()), pod, is_member);
+            }
+            _ => {}
+        }
+    }
+
+    fn count(&mut self, machines: &[Machine<'_>], is_added: bool, touched: &mut Vec<Key>) {
+        for machine in machines {
+            let share = match *machine {
+                Machine::WithId(id) => {
+                    totals::share(self.claims_with_id(id), self.nodes_with_id(id))
+                }
+                Machine::BareNode(name) => {
+                    let node = self.node(name).filter(|node| node.provider_id.is_empty());
+                    totals::share(std::iter::empty(), node.into_iter())
+                }
+            };
+            let Some((pool, share)) = share else { continue };
+            let totals = self.totals.entry(pool.clone()).or_default();
+            totals.apply(&share, is_added);
+            if *totals == Totals::default() {
+                self.totals.remove(&pool);
+            }
+            touched.push(pool);
+        }
+    }
+
+    fn share_spec(&mut self, pod: &mut Pod) {
+        if let Some(shared) = self.pod_specs.get(&pod.spec) {
+            pod.spec = shared.clone();
+            return;
+        }
+        if self.pod_specs.len() >= self.pod_spec_limit {
+            self.pod_specs.retain(|spec| Arc::strong_count(spec) > 1);
+            self.pod_spec_limit = 2 * self.pod_specs.len() + 64;
+        }
+        self.pod_specs.insert(pod.spec.clone());
+    }
+}
+
+/// What is counted once, however many objects describe it.
+#[derive(PartialEq)]
+enum Machine<'a> {
+    WithId(&'a str),
+    BareNode(&'a str),
+}
+
+impl<'a> Machine<'a> {
+    fn of(object: &'a Object) -> Option<Self> {
+        match object {
+            Object::Node(node) if node.provider_id.is_empty() => {
+                Some(Self::BareNode(&node.meta.name))
+            }
+            Object::Node(node) => Some(Self::WithId(&node.provider_id)),
+            Object::Claim(claim) => claim.provider_id().map(Self::WithId),
+            _ => None,
+        }
+    }
+}
+
+fn as_claim(object: &Object) -> Option<&Arc<Claim>> {
+    if let Object::Claim(claim) = object { Some(claim) } else { None }
+}
+
+fn as_pool(object: &Object) -> Option<&Arc<Pool>> {
+    if let Object::Pool(pool) = object { Some(pool) } else { None }
+}
