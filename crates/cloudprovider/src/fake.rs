@@ -317,3 +317,25 @@ impl CloudProvider for Fake {
         self.0.lock().hooks.clone()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn an_instance_can_hide_linger_and_vanish() {
+        let (cloud, id) = (Fake::new(), "fake://old");
+        let wanted = InstanceRef::new("c", Some(id), None);
+        cloud.insert(Instance { provider_id: id.into(), ..Instance::default() });
+        cloud.set_listed(id, false);
+        assert_eq!(cloud.list("c").await.unwrap(), []);
+
+        cloud.set_deletion_time(Duration::from_mins(1));
+        cloud.fail_after_effect(Method::Delete, Error::other("reply lost"));
+        cloud.delete(&wanted).await.unwrap_err();
+        assert_eq!(cloud.get(&wanted).await.unwrap().state, InstanceState::Terminating);
+        cloud.set_delay(Method::Get, Duration::from_mins(1));
+        assert!(matches!(cloud.get(&wanted).await, Err(Error::NotFound)));
+        assert_eq!(cloud.remove(id), None);
+    }
+}

@@ -96,3 +96,31 @@ impl CloudProvider for Metered {
         self.provider.node_groups()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fake::{Fake, Method};
+
+    #[tokio::test]
+    async fn calls_and_errors_are_recorded_under_karpenters_names() {
+        let recorder = metrics_exporter_prometheus::PrometheusBuilder::new().build_recorder();
+        let _installed = metrics::set_default_local_recorder(&recorder);
+        let cloud = Fake::new();
+        let metered = Metered::new(Arc::new(cloud.clone()), "gc");
+        cloud.fail(Method::List, Error::other("down"));
+        metered.list("c").await.unwrap_err();
+        metered.list("c").await.unwrap();
+        metered.get(&InstanceRef::new("c", None, Some("u"))).await.unwrap_err();
+
+        let text = recorder.handle().render();
+        let of = |method| format!(r#"controller="gc",method="{method}",provider="fake""#);
+        for line in [
+            format!("{DURATION}_count{{{}}} 2", of("List")),
+            format!(r#"{ERRORS}{{{},error=""}} 1"#, of("List")),
+            format!(r#"{ERRORS}{{{},error="NodeClaimNotFoundError"}} 1"#, of("Get")),
+        ] {
+            assert!(text.contains(&line), "{line} is not in {text}");
+        }
+    }
+}

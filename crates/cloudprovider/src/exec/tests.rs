@@ -45,12 +45,18 @@ impl Bench {
         Exec { script: Script::new(self.path("script"), timeout), ..exec }
     }
 
-    /// Whether the process whose ID is in the file `pid` runs.
-    fn is_running(&self) -> bool {
-        let mut ps = std::process::Command::new("ps");
-        let state =
-            ps.args(["-o", "stat=", "-p", self.read("pid").trim()]).output().unwrap().stdout;
-        !matches!(state.trim_ascii().first(), None | Some(b'Z'))
+    /// Counts 1 once a process has opened the pipe `alive`, and 2 once all that had it are gone.
+    fn follow_pipe(&self) -> impl Fn() -> u8 + use<> {
+        let (pipe, stage) = (self.path("alive"), Arc::new(Mutex::new(0)));
+        assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+        let seen = stage.clone();
+        std::thread::spawn(move || {
+            let pipe = fs::File::open(pipe).unwrap();
+            *stage.lock() = 1;
+            std::io::read_to_string(pipe).unwrap();
+            *stage.lock() = 2;
+        });
+        move || *seen.lock()
     }
 }
 
@@ -249,30 +255,33 @@ async fn instance_types_are_checked_and_cached_for_each_class() {
 
 #[tokio::test]
 async fn a_timeout_or_a_cancellation_kills_the_process_group() {
-    const HANG: &str = r#"echo waiting >&2; sleep 300 & echo $! >"$here/pid"; wait"#;
+    const HANG: &str = r#"echo waiting >&2; sleep 300 3>"$here/alive" & wait"#;
     let bench = Bench::new();
     let exec = bench.connect(Duration::from_secs(3)).await;
+    let stage = bench.follow_pipe();
     bench.run(HANG);
     assert_untyped(exec.list("c").await, &["killed after 3s", "--exec-timeout", "waiting"]);
-    until(|| !bench.is_running()).await;
+    until(|| stage() == 2).await;
 
     let bench = Bench::new();
     let exec = bench.connect(PATIENCE).await;
+    let stage = bench.follow_pipe();
     bench.run(HANG);
     tokio::select! {
         _ = exec.list("c") => panic!("it returned"),
-        () = until(|| bench.is_running()) => {}
+        () = until(|| stage() == 1) => {}
     }
-    until(|| !bench.is_running()).await;
+    until(|| stage() == 2).await;
 }
 
 #[tokio::test]
 async fn a_process_left_in_the_background_lives_on_and_holds_nothing_up() {
     let bench = Bench::new();
     let exec = bench.connect(PATIENCE).await;
-    bench.run(r#"(while [ -d "$here" ]; do sleep 0.2; done) & echo $! >"$here/pid"; echo []"#);
+    let stage = bench.follow_pipe();
+    bench.run(r#"(while [ -d "$here" ]; do sleep 0.2; done) 3>"$here/alive" & echo []"#);
     assert_eq!(exec.list("c").await.unwrap(), []);
-    assert!(bench.is_running());
+    until(|| stage() == 1).await;
 }
 
 #[tokio::test]
