@@ -1,0 +1,178 @@
+//! What the solver answers.
+
+use std::{fmt, sync::Arc};
+
+use lifecycle_api::{Key, OfferingId};
+use lifecycle_core::{Labels, Requirements, Resources, Taint, text};
+
+/// Where each pod goes. Every pod of the problem appears exactly once.
+#[derive(Debug, Clone, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Plan {
+    /// The nodes to launch.
+    pub new_nodes: Vec<NewNode>,
+    /// The pods that fit on existing nodes, by pod index.
+    pub placements: Vec<Placement>,
+    /// The pods that fit nowhere, by pod index.
+    pub unplaced: Vec<Unplaced>,
+    /// The placed pods in an order in which each meets its topology rules when it is bound.
+    pub order: Vec<usize>,
+}
+
+impl Plan {
+    /// The price per hour of all new nodes.
+    pub fn price(&self) -> f64 {
+        self.new_nodes.iter().fold(0.0, |sum, node| sum + node.price)
+    }
+}
+
+/// A node to launch.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct NewNode {
+    /// Its pool.
+    pub pool: Key,
+    /// The first available offering that suits its requirements and requests.
+    pub offering: OfferingId,
+    /// That offering's price per hour.
+    pub price: f64,
+    /// What that offering has for pods, daemons included.
+    pub allocatable: Resources,
+    /// Its claim's requirements. Every offering that they allow can run its pods.
+    pub requirements: Arc<Requirements>,
+    /// Its claim's requests: those of its pods, and the least that daemons take on a listed type.
+    pub requests: Resources,
+    /// The labels that its claim must set, besides the pool's, because no offering does.
+    pub labels: Labels,
+    /// Indices into [`Problem::pods`](crate::Problem::pods), in order.
+    pub pods: Vec<usize>,
+}
+
+/// A pod on an existing node.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Placement {
+    /// An index into [`Problem::pods`](crate::Problem::pods).
+    pub pod: usize,
+    /// An index into [`Problem::nodes`](crate::Problem::nodes).
+    pub node: usize,
+}
+
+/// A pod that fits nowhere.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Unplaced {
+    /// An index into [`Problem::pods`](crate::Problem::pods).
+    pub pod: usize,
+    /// Why.
+    pub reason: Reason,
+}
+
+/// Why a pod fits nowhere. It prints as one short line.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reason {
+    /// No node would help it.
+    Unsupported(Unsupported),
+    /// No existing node takes it, and each pool, heaviest first, has a cause not to.
+    NoFit(Arc<[(Key, Cause)]>),
+}
+
+impl Reason {
+    /// Whether some pool could have taken the pod but for a limit or the cap on new nodes.
+    pub fn is_limit_reached(&self) -> bool {
+        let is_limit =
+            |(_, cause): &(Key, Cause)| matches!(cause, Cause::Limit(_) | Cause::NodeCap);
+        matches!(self, Self::NoFit(causes) if causes.iter().any(is_limit))
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const MOST_POOLS: usize = 8;
+        const MOST_BYTES: usize = 900;
+        let line = match self {
+            Self::Unsupported(why) => why.to_string(),
+            Self::NoFit(causes) if causes.is_empty() => "no node fits and there is no pool".into(),
+            Self::NoFit(causes) => {
+                let shown = causes.iter().take(MOST_POOLS);
+                let mut parts: Vec<_> =
+                    shown.map(|(pool, cause)| format!("pool {}: {cause}", pool.name)).collect();
+                if causes.len() > MOST_POOLS {
+                    parts.push(format!("and {} more", causes.len() - MOST_POOLS));
+                }
+                parts.join("; ")
+            }
+        };
+        f.write_str(&text::one_line(&line, MOST_BYTES))
+    }
+}
+
+/// Why no node would help a pod. A volume's fault carries the name of its PersistentVolumeClaim.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Unsupported {
+    /// Its manifest did not decode whole.
+    #[error("the pod cannot be read")]
+    Unreadable,
+    /// It uses dynamic resource allocation.
+    #[error("resource claims are not supported")]
+    ResourceClaim,
+    /// The claim is missing, deleting or lost.
+    #[error("volume claim {0} is missing, deleting or lost")]
+    MissingVolumeClaim(String),
+    /// The claim's volume is missing or deleting.
+    #[error("the volume of claim {0} is missing or deleting")]
+    MissingVolume(String),
+    /// The claim is unbound and has no storage class that exists.
+    #[error("volume claim {0} is unbound and has no storage class")]
+    MissingStorageClass(String),
+    /// The claim must be bound before the pod can be scheduled.
+    #[error("volume claim {0} is not bound yet")]
+    UnboundVolumeClaim(String),
+}
+
+/// Why one pool launches no node for a pod.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Cause {
+    /// The pool's own requirements leave nothing of its catalogue.
+    #[error("no instance type meets the pool's requirements")]
+    NoInstanceTypes,
+    /// The pod does not tolerate this taint of the pool or of its types.
+    #[error("taint {0} is not tolerated")]
+    Taint(Taint),
+    /// No node would meet what the pod asks of this label or field.
+    #[error("no node would match on {0}")]
+    Label(String),
+    /// No node would reach the pod's volumes.
+    #[error("no node would reach the pod's volumes")]
+    VolumeTopology,
+    /// A daemon takes one of the pod's host ports.
+    #[error("a daemon takes the host port")]
+    HostPort,
+    /// No type has enough of these resources left after its daemons.
+    #[error("no instance type has enough {}", .0.join(" and "))]
+    TooLarge(Vec<String>),
+    /// Each offering that would do is unavailable or set aside.
+    #[error("no suitable offering is available")]
+    Unavailable,
+    /// A spread constraint on this label forbids it.
+    #[error("topology spread over {0} cannot be met")]
+    Spread(String),
+    /// A pod affinity term on this label forbids it.
+    #[error("pod affinity over {0} cannot be met")]
+    Affinity(String),
+    /// A pod anti-affinity term on this label, the pod's or another's, forbids it.
+    #[error("pod anti-affinity over {0} cannot be met")]
+    AntiAffinity(String),
+    /// Too few values of this label would be left.
+    #[error("minValues of {0} cannot be met")]
+    MinValues(String),
+    /// The pool's limit on this resource is in the way.
+    #[error("limit reached for {0}")]
+    Limit(String),
+    /// The cap on new nodes over all pools is in the way.
+    #[error("limit reached for nodes over all pools")]
+    NodeCap,
+}
