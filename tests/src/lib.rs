@@ -1,1 +1,11 @@
-//! Placeholder.
+//! End-to-end tests. Each starts a real control plane of its own, and fails if it cannot.
+//!
+//! They read and write plain JSON, so that they see what users see and not what Joiner's own
+//! types make of it.
+#![cfg(test)]
+
+mod bad_input;
+mod harness;
+mod lifecycle;
+mod node_control;
+mod providers;

@@ -1,2 +1,49 @@
-//! Placeholder.
-fn main() {}
+//! Every Joiner controller in one process, and the tools around them.
+
+mod crds;
+mod kwok;
+mod node;
+mod output;
+mod provider_check;
+
+use std::process::ExitCode;
+
+use clap::{Command, FromArgMatches, Subcommand};
+use controllers::cli::{self, Program};
+
+#[derive(Subcommand)]
+enum Tool {
+    /// Prints the CustomResourceDefinitions, for `kubectl apply -f -`
+    Crds(crds::Args),
+    /// Changes a Node's labels or annotations
+    #[command(subcommand)]
+    Node(node::Command),
+    /// Shows and scales kwok's node groups
+    #[command(subcommand)]
+    Kwok(kwok::Command),
+    /// Tools for the authors of providers
+    #[command(subcommand)]
+    Provider(provider_check::Command),
+}
+
+fn main() -> ExitCode {
+    let run = Program::all("run");
+    let matches = Tool::augment_subcommands(Command::new("joiner").subcommand(run.command()))
+        .about("Launches, registers, counts, drains and collects Kubernetes nodes")
+        .version(env!("CARGO_PKG_VERSION"))
+        .subcommand_required(true)
+        .arg_required_else_help(true)
+        .get_matches();
+    cli::block_on(async {
+        if let Some(matches) = matches.subcommand_matches("run") {
+            return run.run(matches).await;
+        }
+        cli::log_to_stderr(tracing::Level::WARN.into(), false);
+        match Tool::from_arg_matches(&matches)? {
+            Tool::Crds(args) => crds::print(&args),
+            Tool::Node(command) => node::run(command).await,
+            Tool::Kwok(command) => kwok::run(command).await,
+            Tool::Provider(command) => provider_check::run(command).await,
+        }
+    })
+}

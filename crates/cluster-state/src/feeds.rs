@@ -83,6 +83,9 @@ impl FeedError {
     }
 }
 
+/// When the last complete refresh of a kind began. It is locked during the next.
+type LastRefresh = Arc<tokio::sync::Mutex<Option<Instant>>>;
+
 /// Fills a [`Cluster`] from the API server. Clones share their work.
 #[derive(Clone)]
 pub struct Feeds {
@@ -90,8 +93,7 @@ pub struct Feeds {
     cluster: Cluster,
     timeouts: Timeouts,
     class: Option<ResourceType>,
-    /// When the last complete refresh of each kind began.
-    refreshed: Arc<Mutex<HashMap<Kind, Arc<tokio::sync::Mutex<Option<Instant>>>>>>,
+    refreshed: Arc<Mutex<HashMap<Kind, LastRefresh>>>,
 }
 
 impl Feeds {
@@ -159,14 +161,13 @@ impl Feeds {
         Ok(pods)
     }
 
-    fn resource_type(&self, kind: Kind) -> Result<ResourceType, Cause> {
-        let known = kind.resource_type().or_else(|| self.class.clone());
-        known.ok_or_else(|| Cause::other("no kind of node class was given"))
+    fn resource_type(&self, kind: Kind) -> ResourceType {
+        let class = self.class.clone().filter(|_| kind == Kind::NodeClass);
+        class.unwrap_or_else(|| kind.resource_type())
     }
 
     fn error(&self, verb: &'static str, kind: Kind, cause: Cause) -> FeedError {
-        let resource = self.resource_type(kind).map_or("node classes".into(), |it| it.to_string());
-        FeedError { verb, resource, cause }
+        FeedError { verb, resource: self.resource_type(kind).to_string(), cause }
     }
 
     /// Returns the version at which the listing was taken.
@@ -197,7 +198,7 @@ impl Feeds {
         }
         let pages = async {
             let (requests, mut params) =
-                (self.resource_type(kind)?.requests(""), params.limit(PAGE_SIZE));
+                (self.resource_type(kind).requests(""), params.limit(PAGE_SIZE));
             loop {
                 let request =
                     self.client.request_text(requests.list(&params).map_err(Cause::other)?);
@@ -228,7 +229,7 @@ impl Feeds {
         let seconds = self.timeouts.watch.as_secs().clamp(1, 290);
         let events = async {
             let params = WatchParams::default().timeout(seconds as u32);
-            let request = self.resource_type(kind)?.requests("").watch(&params, version);
+            let request = self.resource_type(kind).requests("").watch(&params, version);
             let mut request = request.map_err(Cause::other)?;
             // A host's client may have gzip on, and cannot read a watch that is compressed.
             let identity = http::HeaderValue::from_static("identity");

@@ -54,7 +54,7 @@ pub trait Cached: Sized + 'static {
 }
 
 macro_rules! kinds {
-    ($($name:ident $(= $api_version:literal $kind:literal $plural:literal)?,)*) => {
+    ($($name:ident = $api_version:literal $kind:literal $plural:literal,)*) => {
         /// A kind of object, with its API version where there are two.
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[non_exhaustive]
@@ -89,15 +89,15 @@ macro_rules! kinds {
         })*
 
         impl Kind {
-            /// Where the API serves it. Only the provider knows that of a node class.
-            pub fn resource_type(self) -> Option<ResourceType> {
+            /// Where the API serves it. Node classes are wherever their provider says, which
+            /// [`Feeds`](crate::Feeds) is told; the answer for them is only good for messages.
+            pub fn resource_type(self) -> ResourceType {
                 let (api_version, kind, plural) = match self {
                     Self::Claim(v) => (v.group_version(), v.claim_kind(), v.claim_plural()),
                     Self::Pool(v) => (v.group_version(), v.pool_kind(), v.pool_plural()),
-                    $($(Self::$name => ($api_version, $kind, $plural),)?)*
-                    Self::NodeClass => return None,
+                    $(Self::$name => ($api_version, $kind, $plural),)*
                 };
-                Some(ResourceType::new(api_version, kind, plural))
+                ResourceType::new(api_version, kind, plural)
             }
 
             pub(crate) fn deserialize<'de, D>(self, from: D) -> Result<Object, D::Error>
@@ -146,7 +146,7 @@ macro_rules! kinds {
 kinds! {
     Node = "v1" "Node" "nodes",
     Pod = "v1" "Pod" "pods",
-    NodeClass,
+    NodeClass = "" "NodeClass" "nodeclasses",
     DaemonSet = "apps/v1" "DaemonSet" "daemonsets",
     DisruptionBudget = "policy/v1" "PodDisruptionBudget" "poddisruptionbudgets",
     Namespace = "v1" "Namespace" "namespaces",

@@ -86,9 +86,9 @@ impl Table {
 
     /// Ends a listing taken at `version`. Returns the entries that it shows to be gone.
     pub(crate) fn note_listed(&mut self, seen: &HashSet<Box<str>>, version: u64) -> Vec<Box<str>> {
-        let is_gone =
-            |(path, entry): &(&Box<str>, &Entry)| entry.version <= version && !seen.contains(*path);
-        let gone = self.entries.iter().filter(is_gone).map(|(path, _)| path.clone()).collect();
+        let old = self.entries.iter().filter(|(_, entry)| entry.version <= version);
+        let gone =
+            old.map(|(path, _)| path).filter(|path| !seen.contains(*path)).cloned().collect();
         self.horizon = self.horizon.max(version);
         gone
     }

@@ -47,6 +47,12 @@ impl View {
         self.objects(T::KIND).filter_map(T::of)
     }
 
+    /// The objects that did not decode whole.
+    pub fn unreadable(&self) -> impl Iterator<Item = &Object> {
+        let all = self.tables.values().flat_map(Table::objects);
+        all.filter(|object| object.meta().unreadable.is_some())
+    }
+
     /// The Node of this name.
     pub fn node(&self, name: &str) -> Option<&Arc<Node>> {
         Node::of(self.object(Kind::Node, name)?)

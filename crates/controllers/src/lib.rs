@@ -1,1 +1,49 @@
-//! Placeholder.
+//! Joiner's controllers, to embed in an operator or to run as binaries.
+//!
+//! An [`Operator`] runs any set of [`Controller`]s over one cache. The crate installs no log
+//! subscriber, metrics recorder or signal handler, except in the module `cli`, which is behind
+//! the feature of that name.
+//!
+//! ```
+//! use controllers::{Controller, Operator};
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let crds = lifecycle_api::crds(lifecycle_api::ApiVersion::V1);
+//! # let control_plane = testbed::ControlPlane::builder().crds(crds).start().await?;
+//! # let client = control_plane.client();
+//!
+//! let operator = Operator::builder(client)
+//!     .controllers([Controller::Registration, Controller::Counter])
+//!     .claim_filter(|claim| claim.pool_name() == Some("mine"))
+//!     .build()
+//!     .await?;
+//! let cluster = operator.cluster();
+//! // Any future can be the shutdown signal. This one ends the run once the cache is full.
+//! operator.run(cluster.synced()).await?;
+//! assert_eq!(cluster.view().claims().count(), 0);
+//! # Ok(())
+//! # }
+//! ```
+
+mod claim_control;
+#[cfg(feature = "cli")]
+pub mod cli;
+mod controller;
+mod counter;
+mod error;
+mod gc;
+#[cfg(feature = "kwok")]
+mod kubelet;
+mod lifecycle;
+mod node_control;
+mod operator;
+mod runtime;
+mod settings;
+mod termination;
+
+pub use claim_control::ClaimControl;
+pub use controller::Controller;
+pub use error::Error;
+pub use node_control::{NodeControl, Requester};
+pub use operator::{Builder, Operator};
+pub use settings::Settings;

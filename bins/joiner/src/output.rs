@@ -1,0 +1,44 @@
+//! Writing to standard output.
+
+use std::io::{ErrorKind, Write};
+
+use anyhow::Result;
+use lifecycle_core::text::one_line;
+use serde::Serialize;
+
+/// The form of a command's result.
+#[derive(Debug, Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+pub(crate) enum Format {
+    #[default]
+    Table,
+    Json,
+}
+
+/// Prints `text`. A reader that has had enough, such as `head`, is no failure.
+pub(crate) fn text(text: &str) -> Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn json(value: &impl Serialize) -> Result<()> {
+    text(&(serde_json::to_string_pretty(value)? + "\n"))
+}
+
+/// Prints a stream of YAML documents.
+pub(crate) fn yaml(documents: &[impl Serialize]) -> Result<()> {
+    text(&serde_saphyr::to_string_multiple(documents)?)
+}
+
+/// Prints aligned columns. Cells may hold users' text, so control characters are taken out.
+pub(crate) fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Result<()> {
+    let mut aligned = tabwriter::TabWriter::new(Vec::new()).padding(2);
+    for row in [header.map(String::from)].into_iter().chain(rows) {
+        writeln!(aligned, "{}", row.map(|cell| one_line(&cell, 1000)).join("\t"))?;
+    }
+    text(&String::from_utf8(aligned.into_inner()?)?)
+}

@@ -1,0 +1,300 @@
+//! A process that runs controllers.
+
+use std::{
+    num::NonZeroU32,
+    process::ExitCode,
+    sync::{Arc, OnceLock},
+};
+
+use anyhow::{Result, bail};
+use clap::{ArgMatches, Args, Command, FromArgMatches, ValueEnum};
+use cloudprovider::CloudProvider;
+use futures::{FutureExt, future::LocalBoxFuture};
+use lifecycle_api::{ApiVersion, ClassKind};
+use tracing::level_filters::LevelFilter;
+
+use super::{
+    ConnectionArgs, block_on,
+    connect::rate_limited,
+    log_to_stderr,
+    serve::ServeArgs,
+    shutdown_signal,
+    tuning::{self, flag},
+};
+use crate::{Controller, Operator, runtime::Discovery};
+
+type Provider = Arc<dyn CloudProvider>;
+/// Takes a client and the cluster's ID.
+type StartProvider =
+    Box<dyn FnOnce(kube::Client, String) -> LocalBoxFuture<'static, Result<Provider>>>;
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+enum Api {
+    Auto,
+    V1,
+    V1alpha5,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Debug, Args)]
+#[command(mut_arg("disable_leader_election", tuning::switch))]
+struct ProcessArgs {
+    #[command(flatten)]
+    connection: ConnectionArgs,
+    /// The most requests a second to the API server [default: no limit]
+    #[arg(long, env, value_name = "N", help_heading = "Cluster")]
+    kube_client_qps: Option<NonZeroU32>,
+    /// The most requests in a burst above that rate [default: one second's worth]
+    #[arg(long, env, value_name = "N", help_heading = "Cluster")]
+    kube_client_burst: Option<NonZeroU32>,
+    #[command(flatten)]
+    serve: ServeArgs,
+    /// Act at once, without a Lease
+    #[arg(long, env, help_heading = "Leader election")]
+    disable_leader_election: bool,
+    /// One Lease for the whole process [default: one for each controller]
+    #[arg(long, env, value_name = "NAME", help_heading = "Leader election")]
+    leader_election_name: Option<String>,
+    /// Where the Leases are [default: the pod's or the context's namespace]
+    #[arg(long, env, value_name = "NAME", help_heading = "Leader election")]
+    leader_election_namespace: Option<String>,
+    /// error, warn, info or debug
+    #[arg(long, env, value_name = "LEVEL", default_value = "info", help_heading = "Logging")]
+    log_level: LevelFilter,
+    /// The form of log lines, which go to standard error
+    #[arg(long, env, default_value = "text", help_heading = "Logging")]
+    log_format: LogFormat,
+}
+
+/// A binary, or a subcommand, that runs controllers. It takes only the flags that apply to them.
+#[must_use]
+pub struct Program {
+    name: String,
+    controllers: Vec<Controller>,
+    own_provider: Option<StartProvider>,
+}
+
+impl Program {
+    /// `joiner-<controller>`.
+    pub fn single(controller: Controller) -> Self {
+        Self {
+            name: format!("joiner-{controller}"),
+            controllers: vec![controller],
+            own_provider: None,
+        }
+    }
+
+    /// Every controller in one process, or those of `--controllers`.
+    pub fn all(name: &str) -> Self {
+        Self { name: name.into(), controllers: Controller::ALL.to_vec(), own_provider: None }
+    }
+
+    /// Uses the provider that `start` makes from a client and the cluster's ID, in place of
+    /// `--provider`.
+    pub fn with_provider<P: CloudProvider>(
+        mut self,
+        start: impl AsyncFnOnce(kube::Client, String) -> Result<P> + 'static,
+    ) -> Self {
+        self.controllers.retain(|controller| controller.reads_claims());
+        self.own_provider = Some(Box::new(|client, cluster_id| {
+            async move { Ok(Arc::new(start(client, cluster_id).await?) as Provider) }.boxed_local()
+        }));
+        self
+    }
+
+    fn has(&self, test: fn(Controller) -> bool) -> bool {
+        self.controllers.iter().copied().any(test)
+    }
+
+    /// Its flags, to use as a subcommand or to add to.
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(&self.name);
+        if self.controllers.len() > 1 {
+            let controllers = flag("controllers").value_name("NAMES").value_delimiter(',');
+            let help = "The controllers to run, such as launch,gc [default: all]";
+            command = command.arg(controllers.value_parser(str::parse::<Controller>).help(help));
+        }
+        if self.has(Controller::reads_claims) {
+            let api = flag("api").default_value("auto").value_parser(clap::value_parser!(Api));
+            command = command.arg(
+                api.help("The API version to serve; auto serves each one whose CRDs are installed"),
+            );
+        }
+        if self.has(|controller| controller.reads_claims() && !controller.needs_provider())
+            && self.own_provider.is_none()
+        {
+            let class = flag("node-class").value_name("GROUP/KIND").value_parser(parse_class_kind);
+            command = command
+                .arg(class.help(
+                    "Without a provider, act only on claims and pools of this kind of class",
+                ));
+        }
+        if self.has(Controller::needs_provider) {
+            let id = flag("cluster-id")
+                .value_name("ID")
+                .value_parser(clap::builder::NonEmptyStringValueParser::new());
+            command = command.arg(id.help(
+                "The ID that this cluster's instances carry [default: the UID of kube-system]",
+            ));
+            if self.own_provider.is_none() {
+                command = built_in::add_flags(command, &self.controllers);
+            }
+        }
+        let about = match self.controllers[..] {
+            [only] => format!("Runs Joiner's {only} controller"),
+            _ => "Runs Joiner's controllers in one process".into(),
+        };
+        ProcessArgs::augment_args(command)
+            .args(tuning::args(&self.controllers))
+            .about(about)
+            .long_about(None)
+    }
+
+    /// Parses the command line, and runs until SIGTERM or SIGINT.
+    pub fn main(self) -> ExitCode {
+        let matches = self.command().version(env!("CARGO_PKG_VERSION")).get_matches();
+        block_on(self.run(&matches))
+    }
+
+    /// Runs with `matches` of its [`command`](Self::command), until SIGTERM or SIGINT.
+    pub async fn run(self, matches: &ArgMatches) -> Result<()> {
+        let args = ProcessArgs::from_arg_matches(matches)?;
+        log_to_stderr(args.log_level, args.log_format == LogFormat::Json);
+        let mut shutdown = std::pin::pin!(shutdown_signal()?);
+        let operator = tokio::select! {
+            () = &mut shutdown => return Ok(()),
+            operator = self.start(&args, matches) => operator?,
+        };
+        operator.run(shutdown).await?;
+        tracing::info!("stopped");
+        Ok(())
+    }
+
+    async fn start(self, args: &ProcessArgs, matches: &ArgMatches) -> Result<Operator> {
+        fn given<'a, T: Clone + Send + Sync + 'static>(
+            matches: &'a ArgMatches,
+            name: &str,
+        ) -> Option<&'a T> {
+            matches.try_get_one(name).ok().flatten()
+        }
+        let settings = tuning::settings(&self.controllers, matches);
+        let chosen = matches.try_get_many::<Controller>("controllers").ok().flatten();
+        let is_chosen = chosen.is_some();
+        let takes_provider = self.has(Controller::needs_provider);
+        let mut controllers = chosen.map_or(self.controllers, |chosen| chosen.copied().collect());
+        let provider = match self.own_provider {
+            None if takes_provider => built_in::choose(matches, &mut controllers, is_chosen)?,
+            own => own,
+        };
+        let class = given::<ClassKind>(matches, "node-class");
+        if provider.is_some() && class.is_some() {
+            bail!(
+                "--node-class and --provider exclude each other, since a provider has its own kind of class"
+            );
+        }
+
+        let cluster = Arc::new(OnceLock::new());
+        args.serve.start(cluster.clone()).await?;
+        let unlimited = args.connection.connect().await?;
+        let client = match args.kube_client_qps {
+            Some(per_second) => rate_limited(unlimited.clone(), per_second, args.kube_client_burst),
+            None => unlimited.clone(),
+        };
+        let mut builder = Operator::builder(client.clone()).controllers(controllers);
+        if let Some(start) = provider {
+            let id = match given::<String>(matches, "cluster-id") {
+                Some(id) => id.clone(),
+                None => Discovery::new(&client, settings.request_timeout).cluster_id().await?,
+            };
+            builder = builder.provider(start(client, id.clone()).await?).cluster_id(id);
+        }
+        if let Some(class) = class {
+            builder = builder.node_class(class.clone());
+        }
+        builder = match given(matches, "api") {
+            Some(Api::V1) => builder.api_version(ApiVersion::V1),
+            Some(Api::V1alpha5) => builder.api_version(ApiVersion::V1Alpha5),
+            Some(Api::Auto) | None => builder,
+        };
+        if !args.disable_leader_election {
+            let namespace =
+                args.leader_election_namespace.as_deref().unwrap_or(unlimited.default_namespace());
+            builder = builder.leader_election(
+                unlimited.clone(),
+                namespace,
+                args.leader_election_name.as_deref(),
+            );
+        }
+        let operator = builder.settings(settings).build().await?;
+        cluster.get_or_init(|| operator.cluster());
+        Ok(operator)
+    }
+}
+
+fn parse_class_kind(text: &str) -> Result<ClassKind, &'static str> {
+    match text.split('/').collect::<Vec<_>>()[..] {
+        [group, kind] if !group.is_empty() && !kind.is_empty() => Ok(ClassKind::new(group, kind)),
+        _ => Err("write it like karpenter.kwok.sh/KWOKNodeClass"),
+    }
+}
+
+#[cfg(all(feature = "exec", feature = "kwok"))]
+mod built_in {
+    use super::*;
+    use crate::cli::{ProviderArgs, ProviderName};
+
+    pub(super) fn add_flags(command: Command, controllers: &[Controller]) -> Command {
+        let kubelet =
+            flag("kwok-kubelet").default_value("builtin").value_parser(["builtin", "external"]);
+        let kubelet = kubelet
+            .help_heading("kwok")
+            .help("Who plays the kubelet; external leaves it to a real kwok controller");
+        ProviderArgs::augment_args(command)
+            .args(controllers.contains(&Controller::Kwok).then_some(kubelet))
+    }
+
+    /// Also takes the stand-in kubelet off `controllers`, unless it is wanted.
+    pub(super) fn choose(
+        matches: &ArgMatches,
+        controllers: &mut Vec<Controller>,
+        is_chosen: bool,
+    ) -> Result<Option<StartProvider>> {
+        let args = ProviderArgs::from_arg_matches(matches)?;
+        if !args.is_set() && !controllers.iter().any(|controller| controller.needs_provider()) {
+            return Ok(None);
+        }
+        let is_external = matches
+            .try_get_one::<String>("kwok-kubelet")
+            .ok()
+            .flatten()
+            .is_some_and(|who| who == "external");
+        if (args.name()? != ProviderName::Kwok || is_external) && !is_chosen {
+            controllers.retain(|controller| *controller != Controller::Kwok);
+        }
+        Ok(Some(Box::new(|client, id| {
+            async move { args.start(Some(client), &id).await }.boxed_local()
+        })))
+    }
+}
+
+#[cfg(not(all(feature = "exec", feature = "kwok")))]
+mod built_in {
+    use super::*;
+
+    pub(super) fn add_flags(command: Command, _: &[Controller]) -> Command {
+        command
+    }
+
+    pub(super) fn choose(
+        _: &ArgMatches,
+        _: &mut Vec<Controller>,
+        _: bool,
+    ) -> Result<Option<StartProvider>> {
+        Ok(None)
+    }
+}

@@ -1,0 +1,75 @@
+//! The flags that choose and configure a built-in provider.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use cloudprovider::{CloudProvider, exec::Exec, kwok::Kwok};
+use lifecycle_api::parse_duration;
+
+use super::KwokArgs;
+
+/// A built-in provider.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum ProviderName {
+    /// Simulated machines
+    Kwok,
+    /// Machines made by the script in --exec-command
+    Exec,
+}
+
+/// The flags that choose and configure a built-in provider.
+#[derive(Debug, Clone, clap::Args)]
+#[command(next_help_heading = "Provider")]
+pub struct ProviderArgs {
+    /// The cloud
+    #[arg(long, env)]
+    provider: Option<ProviderName>,
+    /// The script that the exec provider runs
+    #[arg(long, env, value_name = "PATH")]
+    exec_command: Option<PathBuf>,
+    /// How long one run of the script may take
+    #[arg(long, env, value_name = "DURATION", default_value = "2m", value_parser = parse_duration)]
+    exec_timeout: Duration,
+    #[command(flatten)]
+    kwok: KwokArgs,
+}
+
+impl ProviderArgs {
+    /// The provider that was chosen, if its flags are complete.
+    pub fn name(&self) -> Result<ProviderName> {
+        let name =
+            self.provider.context("no provider is set; pass --provider kwok or --provider exec")?;
+        if name == ProviderName::Exec {
+            self.command()?;
+        }
+        Ok(name)
+    }
+
+    pub(super) fn is_set(&self) -> bool {
+        self.provider.is_some()
+    }
+
+    fn command(&self) -> Result<PathBuf> {
+        self.exec_command
+            .clone()
+            .context("the exec provider needs a script; pass --exec-command PATH")
+    }
+
+    /// Starts the provider. Without a client, kwok can only describe its catalogue.
+    pub async fn start(
+        &self,
+        client: Option<kube::Client>,
+        cluster_id: &str,
+    ) -> Result<Arc<dyn CloudProvider>> {
+        Ok(match (self.name()?, client) {
+            (ProviderName::Kwok, Some(client)) => {
+                Arc::new(Kwok::connect(client, self.kwok.options()).await?)
+            }
+            (ProviderName::Kwok, None) => Arc::new(Kwok::offline(self.kwok.options())?),
+            (ProviderName::Exec, _) => {
+                Arc::new(Exec::connect(self.command()?, self.exec_timeout, cluster_id).await?)
+            }
+        })
+    }
+}

@@ -1,0 +1,141 @@
+//! The one door to the API server for controllers: it checks leadership, bounds the requests in
+//! flight and gives each a deadline.
+
+use std::time::Duration;
+
+use cluster_state::{Cluster, Feeds, ResourceType, Timeouts};
+use kube::{
+    api::{DeleteParams, GetParams, Patch, PatchParams, PostParams},
+    core::request::Error as BuildError,
+};
+use lifecycle_core::Meta;
+use serde_json::Value;
+use tokio::sync::Semaphore;
+
+use super::Leadership;
+use crate::Error;
+
+const MOST_IN_FLIGHT: usize = 48;
+const FIELD_MANAGER: &str = "joiner";
+
+/// Gives a call of kube's client a deadline, and its failure a subject.
+pub(crate) async fn within<T>(
+    limit: Duration,
+    action: impl FnOnce() -> String,
+    call: impl Future<Output = kube::Result<T>>,
+) -> Result<T, Error> {
+    match tokio::time::timeout(limit, call).await {
+        Ok(Ok(reply)) => Ok(reply),
+        Ok(Err(cause)) => Err(Error::request(action(), cause)),
+        Err(_) => Err(Error::TimedOut { action: action() }),
+    }
+}
+
+/// An object, or one of its subresources, that a request is about.
+#[derive(Clone, Copy)]
+pub(crate) struct Target<'a> {
+    resource: &'a ResourceType,
+    meta: &'a Meta,
+    subresource: Option<&'a str>,
+}
+
+impl<'a> Target<'a> {
+    pub(crate) fn new(resource: &'a ResourceType, meta: &'a Meta) -> Self {
+        Self { resource, meta, subresource: None }
+    }
+
+    pub(crate) fn sub(self, subresource: &'a str) -> Self {
+        Self { subresource: Some(subresource), ..self }
+    }
+
+    fn requests(&self) -> kube::core::Request {
+        self.resource.requests(&self.meta.namespace)
+    }
+}
+
+pub(crate) struct Api {
+    client: kube::Client,
+    pub(super) cluster: Cluster,
+    leadership: Leadership,
+    timeouts: Timeouts,
+    in_flight: Semaphore,
+}
+
+impl Api {
+    pub(crate) fn new(
+        client: kube::Client,
+        cluster: Cluster,
+        leadership: Leadership,
+        timeouts: Timeouts,
+    ) -> Self {
+        Self { client, cluster, leadership, timeouts, in_flight: Semaphore::new(MOST_IN_FLIGHT) }
+    }
+
+    /// An empty cache with its feeds, for reads that must not mix with the shared one.
+    pub(crate) fn scratch_cache(&self) -> (Cluster, Feeds) {
+        let cluster = Cluster::new([]);
+        (cluster.clone(), Feeds::new(self.client.clone(), cluster, self.timeouts, None))
+    }
+
+    async fn send(
+        &self,
+        verb: &str,
+        target: Target<'_>,
+        request: Result<http::Request<Vec<u8>>, BuildError>,
+    ) -> Result<String, Error> {
+        let _permit = self.in_flight.acquire().await;
+        if !self.leadership.is_held() {
+            return Err(Error::NotLeader);
+        }
+        let action = || {
+            let subresource = target.subresource.map(|name| format!("/{name}")).unwrap_or_default();
+            format!("{verb} {}{subresource} {}", target.resource, target.meta.name)
+        };
+        let call =
+            async { self.client.request_text(request.map_err(kube::Error::BuildRequest)?).await };
+        within(self.timeouts.request, action, call).await
+    }
+
+    pub(crate) async fn get(&self, target: Target<'_>) -> Result<String, Error> {
+        self.send("get", target, target.requests().get(&target.meta.name, &GetParams::default()))
+            .await
+    }
+
+    pub(crate) async fn create(&self, target: Target<'_>, body: &Value) -> Result<String, Error> {
+        let params =
+            PostParams { field_manager: Some(FIELD_MANAGER.into()), ..PostParams::default() };
+        let (requests, body) = (target.requests(), body.to_string().into_bytes());
+        let request = match target.subresource {
+            Some(subresource) => {
+                requests.create_subresource(subresource, &target.meta.name, &params, body)
+            }
+            None => requests.create(&params, body),
+        };
+        self.send("create", target, request).await
+    }
+
+    pub(crate) async fn patch(
+        &self,
+        target: Target<'_>,
+        patch: &Patch<Value>,
+    ) -> Result<String, Error> {
+        let params = PatchParams {
+            force: matches!(patch, Patch::Apply(_)),
+            ..PatchParams::apply(FIELD_MANAGER)
+        };
+        let (requests, name) = (target.requests(), &target.meta.name);
+        let request = match target.subresource {
+            Some(subresource) => requests.patch_subresource(subresource, name, &params, patch),
+            None => requests.patch(name, &params, patch),
+        };
+        self.send("patch", target, request).await
+    }
+
+    pub(crate) async fn delete(
+        &self,
+        target: Target<'_>,
+        params: &DeleteParams,
+    ) -> Result<String, Error> {
+        self.send("delete", target, target.requests().delete(&target.meta.name, params)).await
+    }
+}

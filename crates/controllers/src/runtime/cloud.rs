@@ -1,0 +1,132 @@
+//! The one door to the provider: it checks leadership, sets a deadline, and does not take the
+//! provider's word for whose an instance is.
+
+use std::{sync::Arc, time::Duration};
+
+use cloudprovider::{
+    CloudProvider, CreateRequest, Error as CloudError, Instance, InstanceRef, Metered,
+    ProviderInfo, Template,
+};
+use cluster_state::View;
+use lifecycle_api::{Catalogue, Claim, ClassRef, NodeClass, Pool};
+
+use super::Leadership;
+use crate::{Controller, Error, Settings};
+
+/// Lets a provider's own timeout, which has the better message, come first.
+const TIMEOUT_MARGIN: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub(crate) struct Cloud {
+    provider: Arc<dyn CloudProvider>,
+    leadership: Leadership,
+    pub(crate) info: ProviderInfo,
+    pub(crate) cluster_id: String,
+}
+
+impl Cloud {
+    pub(crate) fn new(
+        provider: Arc<dyn CloudProvider>,
+        cluster_id: String,
+        leadership: Leadership,
+    ) -> Self {
+        Self { info: provider.info(), provider, leadership, cluster_id }
+    }
+
+    pub(super) fn metered(&self, controller: Controller) -> Self {
+        let provider = Arc::new(Metered::new(self.provider.clone(), controller.name()));
+        Self { provider, ..self.clone() }
+    }
+
+    async fn call<T>(
+        &self,
+        action: &str,
+        call: impl Future<Output = Result<T, CloudError>>,
+    ) -> Result<T, Error> {
+        if !self.leadership.is_held() {
+            return Err(Error::NotLeader);
+        }
+        let limit = self.info.call_timeout.saturating_add(TIMEOUT_MARGIN);
+        let outcome = tokio::time::timeout(limit, call).await;
+        Ok(outcome.map_err(|_| Error::TimedOut { action: action.into() })??)
+    }
+
+    /// How long after it began a create call may still bring an instance into sight.
+    pub(crate) fn settling_time(&self, settings: &Settings) -> Duration {
+        let in_flight = if self.info.idempotent { Duration::ZERO } else { self.info.call_timeout };
+        in_flight.saturating_add(settings.gc_grace)
+    }
+
+    /// What the provider is told about a pool and a class reference.
+    pub(crate) fn template(
+        &self,
+        view: &View,
+        pool: Option<&Arc<Pool>>,
+        class: Option<&ClassRef>,
+    ) -> Template {
+        let class = class.and_then(|class| view.get::<NodeClass>("", &class.name));
+        Template::new(&self.cluster_id, pool.cloned(), class.cloned())
+    }
+
+    pub(crate) fn template_of(&self, view: &View, claim: &Claim) -> Template {
+        let pool = claim.pool_key().and_then(|key| view.pool(&key));
+        self.template(view, pool, claim.spec.class.as_ref())
+    }
+
+    pub(crate) fn instance_of(&self, claim: &Claim) -> InstanceRef {
+        InstanceRef::of_claim(&self.cluster_id, claim)
+    }
+
+    pub(crate) async fn catalogue(&self, template: &Template) -> Result<Catalogue, Error> {
+        self.call("get the instance types", self.provider.instance_types(template)).await
+    }
+
+    pub(crate) async fn create(&self, request: &CreateRequest) -> Result<Instance, Error> {
+        let instance = self.call("create the instance", self.provider.create(request)).await?;
+        if !instance.provider_id.is_empty() {
+            let named = InstanceRef::new(
+                &self.cluster_id,
+                Some(&instance.provider_id),
+                Some(&request.claim.meta.uid),
+            );
+            self.info.check(&named)?;
+            if !named.matches(&instance) {
+                return Err(CloudError::other(
+                    "create returned an instance of another claim or cluster",
+                )
+                .into());
+            }
+        }
+        Ok(instance)
+    }
+
+    /// `None` only if the provider says that the instance does not exist.
+    pub(crate) async fn get(&self, wanted: &InstanceRef) -> Result<Option<Instance>, Error> {
+        self.info.check(wanted)?;
+        match self.call("get the instance", self.provider.get(wanted)).await {
+            Ok(instance) => Ok(Some(instance).filter(|instance| wanted.matches(instance))),
+            Err(Error::Provider(CloudError::NotFound)) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub(crate) async fn list(&self) -> Result<Vec<Instance>, Error> {
+        self.call("list the instances", self.provider.list(&self.cluster_id)).await
+    }
+
+    pub(crate) async fn delete(&self, wanted: &InstanceRef) -> Result<Deletion, Error> {
+        self.info.check(wanted)?;
+        match self.call("delete the instance", self.provider.delete(wanted)).await {
+            Ok(()) => Ok(Deletion::UnderWay),
+            Err(Error::Provider(CloudError::NotFound)) => Ok(Deletion::Gone),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// The answer to a delete call.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Deletion {
+    UnderWay,
+    Gone,
+}

@@ -1,0 +1,210 @@
+//! Leader election on Leases, in the format and with the timing of client-go's.
+
+use std::time::Duration;
+
+use cluster_state::Cluster;
+use futures::future::join_all;
+use jiff::Timestamp;
+use k8s_openapi::{
+    api::coordination::v1::{Lease, LeaseSpec},
+    apimachinery::pkg::apis::meta::v1::MicroTime,
+};
+use kube::api::{ObjectMeta, PostParams};
+use parking_lot::Mutex;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
+
+use super::{Leadership, within};
+use crate::Error;
+
+pub(crate) struct Election {
+    api: kube::Api<Lease>,
+    identity: String,
+    duration: Duration,
+    /// In the order of their names, so that rivals collide on the first and one of them gets all.
+    seats: Vec<Seat>,
+    held_until: watch::Sender<Option<Instant>>,
+}
+
+struct Seat {
+    name: String,
+    /// The Lease as last read or written, and since when its spec has looked like that. Expiry
+    /// is judged from that instant, so the holder's clock plays no part.
+    seen: Mutex<Option<(Lease, Instant)>>,
+}
+
+impl Seat {
+    fn note(&self, lease: Option<Lease>) {
+        let mut seen = self.seen.lock();
+        *seen = lease.map(|lease| {
+            let unchanged = seen.as_ref().filter(|(old, _)| old.spec == lease.spec);
+            let since = unchanged.map_or_else(Instant::now, |(_, since)| *since);
+            (lease, since)
+        });
+    }
+
+    fn holder(&self) -> Option<String> {
+        self.seen
+            .lock()
+            .as_ref()?
+            .0
+            .spec
+            .as_ref()?
+            .holder_identity
+            .clone()
+            .filter(|id| !id.is_empty())
+    }
+
+    fn has_expired(&self) -> bool {
+        self.seen.lock().as_ref().is_none_or(|(lease, since)| {
+            let seconds = lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds);
+            since.elapsed() >= Duration::from_secs(seconds.unwrap_or(0).try_into().unwrap_or(0))
+        })
+    }
+}
+
+impl Election {
+    pub(crate) fn new(
+        client: kube::Client,
+        namespace: &str,
+        mut names: Vec<String>,
+        duration: Duration,
+    ) -> Self {
+        names.sort();
+        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "joiner".into());
+        Self {
+            api: kube::Api::namespaced(client, namespace),
+            identity: format!("{host}_{:016x}", fastrand::u64(..)),
+            duration,
+            seats: names.into_iter().map(|name| Seat { name, seen: Mutex::default() }).collect(),
+            held_until: watch::Sender::new(None),
+        }
+    }
+
+    pub(crate) fn leadership(&self) -> Leadership {
+        Leadership::Leased(self.held_until.subscribe())
+    }
+
+    fn request_timeout(&self) -> Duration {
+        self.duration / 3
+    }
+
+    fn holds(&self, seat: &Seat) -> bool {
+        seat.holder().as_ref() == Some(&self.identity)
+    }
+
+    fn may_take(&self, seat: &Seat) -> bool {
+        self.holds(seat) || seat.holder().is_none() || seat.has_expired()
+    }
+
+    /// Takes and renews the Leases for ever. It returns only if the API server refuses before
+    /// they were ever held, which no retry would cure.
+    pub(crate) async fn campaign(&self, cluster: &Cluster) -> Error {
+        // A process that cannot see the cluster would only keep out one that can.
+        cluster.synced().await;
+        let mut has_led = false;
+        loop {
+            let began = Instant::now();
+            match self.take_turn().await {
+                // The margin of a third lets calls in flight end before a standby starts.
+                Ok(true) => {
+                    has_led = true;
+                    self.held_until.send_replace(began.checked_add(self.duration * 2 / 3));
+                }
+                Ok(false) => drop(self.held_until.send_replace(None)),
+                Err(error) if !has_led && matches!(error.code(), Some(401 | 403 | 404 | 422)) => {
+                    return error;
+                }
+                Err(error) if error.code() == Some(409) => tracing::debug!("{error}"),
+                Err(error) => tracing::warn!("{error}"),
+            }
+            sleep(self.duration.mul_f64((2.0 + fastrand::f64() / 5.0) / 15.0)).await;
+        }
+    }
+
+    /// Returns whether all the Leases are now held.
+    async fn take_turn(&self) -> Result<bool, Error> {
+        if self.seats.iter().all(|seat| self.holds(seat)) {
+            let renewals = join_all(self.seats.iter().map(|seat| self.write(seat, true))).await;
+            if renewals.iter().all(Result::is_ok) {
+                return Ok(true);
+            }
+        }
+        join_all(self.seats.iter().map(|seat| self.read(seat)))
+            .await
+            .into_iter()
+            .collect::<Result<(), _>>()?;
+        if !self.seats.iter().all(|seat| self.may_take(seat)) {
+            // Holding some would keep their controllers from running anywhere.
+            self.release().await;
+            return Ok(false);
+        }
+        for seat in &self.seats {
+            self.write(seat, true).await?;
+        }
+        Ok(true)
+    }
+
+    /// Stops leading, and frees the Leases so that a standby need not wait for them to expire.
+    pub(crate) async fn release(&self) {
+        self.held_until.send_replace(None);
+        let release = async |seat| {
+            // A renewal that was cancelled on its way may have changed the version.
+            self.read(seat).await?;
+            if self.holds(seat) { self.write(seat, false).await } else { Ok(()) }
+        };
+        for outcome in
+            join_all(self.seats.iter().filter(|seat| self.holds(seat)).map(release)).await
+        {
+            if let Err(error) = outcome {
+                tracing::warn!("{error}");
+            }
+        }
+    }
+
+    async fn read(&self, seat: &Seat) -> Result<(), Error> {
+        let action = || format!("get leases.coordination.k8s.io {}", seat.name);
+        seat.note(within(self.request_timeout(), action, self.api.get_opt(&seat.name)).await?);
+        Ok(())
+    }
+
+    /// Takes, renews or frees a Lease. The version that was read makes rivals' writes conflict.
+    async fn write(&self, seat: &Seat, is_held: bool) -> Result<(), Error> {
+        let stored = seat.seen.lock().as_ref().map(|(lease, _)| lease.clone());
+        let exists = stored.is_some();
+        let mut lease = stored.unwrap_or_else(|| Lease {
+            metadata: ObjectMeta { name: Some(seat.name.clone()), ..ObjectMeta::default() },
+            spec: None,
+        });
+        let (old, now) = (lease.spec.take().unwrap_or_default(), MicroTime(Timestamp::now()));
+        let is_new_holder = !self.holds(seat);
+        let transitions =
+            old.lease_transitions.unwrap_or(0).saturating_add((exists && is_new_holder).into());
+        lease.spec = Some(LeaseSpec {
+            holder_identity: Some(if is_held { self.identity.clone() } else { String::new() }),
+            lease_duration_seconds: Some(if is_held {
+                self.duration.as_secs_f64().ceil() as i32
+            } else {
+                1
+            }),
+            acquire_time: if is_new_holder { Some(now.clone()) } else { old.acquire_time },
+            renew_time: Some(now),
+            lease_transitions: Some(transitions),
+            ..old
+        });
+        let params = PostParams::default();
+        let call = async {
+            if exists {
+                self.api.replace(&seat.name, &params, &lease).await
+            } else {
+                self.api.create(&params, &lease).await
+            }
+        };
+        let verb = if exists { "update" } else { "create" };
+        let action = || format!("{verb} leases.coordination.k8s.io {}", seat.name);
+        seat.note(Some(within(self.request_timeout(), action, call).await?));
+        Ok(())
+    }
+}

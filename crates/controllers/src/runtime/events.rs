@@ -1,0 +1,239 @@
+//! Kubernetes Events: cut to size, merged and rate-limited. Publishing never waits.
+
+use std::{collections::HashMap, convert::Infallible, num::NonZeroU32, sync::Arc, time::Duration};
+
+use cluster_state::{Kind, Object, ResourceType};
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+use jiff::Timestamp;
+use kube::api::Patch;
+use lifecycle_api::{Claim, Node, Pod, Pool};
+use lifecycle_core::{Meta, text::one_line};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::{sync::mpsc, time::Instant};
+
+use super::{Api, Target};
+
+const LONGEST_MESSAGE: usize = 1000;
+/// Repeats within this time only raise the count that the next write carries.
+const QUIET_PERIOD: Duration = Duration::from_mins(2);
+/// After this long without a write, a repeat starts a new Event.
+const SERIES_LIFE: Duration = Duration::from_mins(10);
+const PER_SECOND: NonZeroU32 = NonZeroU32::new(10).unwrap();
+const BURST: NonZeroU32 = NonZeroU32::new(100).unwrap();
+
+/// What an event can be about.
+pub(crate) trait Subject {
+    fn identify(&self) -> (Kind, &Meta);
+}
+
+impl Subject for Claim {
+    fn identify(&self) -> (Kind, &Meta) {
+        (Kind::Claim(self.version), &self.meta)
+    }
+}
+
+impl Subject for Pool {
+    fn identify(&self) -> (Kind, &Meta) {
+        (Kind::Pool(self.version), &self.meta)
+    }
+}
+
+impl Subject for Node {
+    fn identify(&self) -> (Kind, &Meta) {
+        (Kind::Node, &self.meta)
+    }
+}
+
+impl Subject for Pod {
+    fn identify(&self) -> (Kind, &Meta) {
+        (Kind::Pod, &self.meta)
+    }
+}
+
+impl Subject for Object {
+    fn identify(&self) -> (Kind, &Meta) {
+        (self.kind(), self.meta())
+    }
+}
+
+impl<T: Subject> Subject for Arc<T> {
+    fn identify(&self) -> (Kind, &Meta) {
+        T::identify(self)
+    }
+}
+
+pub(crate) struct Event<'a> {
+    kind: Kind,
+    meta: &'a Meta,
+    is_warning: bool,
+    reason: &'static str,
+    message: &'a str,
+    topic: &'a str,
+}
+
+impl<'a> Event<'a> {
+    pub(crate) fn normal(
+        subject: &'a impl Subject,
+        reason: &'static str,
+        message: &'a str,
+    ) -> Self {
+        let (kind, meta) = subject.identify();
+        Self { kind, meta, is_warning: false, reason, message, topic: "" }
+    }
+
+    pub(crate) fn warning(
+        subject: &'a impl Subject,
+        reason: &'static str,
+        message: &'a str,
+    ) -> Self {
+        Self { is_warning: true, ..Self::normal(subject, reason, message) }
+    }
+
+    /// Keeps it apart from events of the same subject and reason that have another topic.
+    pub(crate) fn about(self, topic: &'a str) -> Self {
+        Self { topic, ..self }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Events(Arc<Shared>);
+
+struct Shared {
+    series: Mutex<Memory>,
+    /// One for normal events and one for warnings, so that chatter cannot crowd out a warning.
+    limits: [DefaultDirectRateLimiter; 2],
+    outbox: mpsc::Sender<Write>,
+    inbox: tokio::sync::Mutex<mpsc::Receiver<Write>>,
+}
+
+struct Memory {
+    series: HashMap<(String, &'static str, String), Series>,
+    pruned: Instant,
+}
+
+struct Series {
+    name: String,
+    count: i32,
+    first: Timestamp,
+    written: Instant,
+}
+
+struct Write {
+    meta: Meta,
+    body: Value,
+    is_repeat: bool,
+}
+
+impl Default for Events {
+    fn default() -> Self {
+        let (outbox, inbox) = mpsc::channel(4 * BURST.get() as usize);
+        let limit = || RateLimiter::direct(Quota::per_second(PER_SECOND).allow_burst(BURST));
+        let series = Mutex::new(Memory { series: HashMap::new(), pruned: Instant::now() });
+        Self(Arc::new(Shared { series, limits: [limit(), limit()], outbox, inbox: inbox.into() }))
+    }
+}
+
+impl Events {
+    pub(crate) fn publish(&self, event: Event<'_>) {
+        let Event { kind, meta: subject, is_warning, reason, message, topic } = event;
+        let mut memory = self.0.series.lock();
+        if memory.pruned.elapsed() > QUIET_PERIOD {
+            memory.series.retain(|_, series| series.written.elapsed() < SERIES_LIFE);
+            memory.pruned = Instant::now();
+        }
+        let key = (subject.uid.clone(), reason, topic.to_owned());
+        let known = memory.series.get_mut(&key).map(|series| {
+            series.count = series.count.saturating_add(1);
+            series.written.elapsed()
+        });
+        if known.is_some_and(|quiet| quiet < QUIET_PERIOD)
+            || self.0.limits[usize::from(is_warning)].check().is_err()
+        {
+            return;
+        }
+        let now = Timestamp::now();
+        let series = memory.series.entry(key).or_insert_with(|| {
+            let stem =
+                subject.name[..subject.name.floor_char_boundary(200)].trim_end_matches(['.', '-']);
+            let name = format!("{stem}.{:016x}", fastrand::u64(..));
+            Series { name, count: 1, first: now, written: Instant::now() }
+        });
+        series.written = Instant::now();
+
+        let (resource, message) = (kind.resource_type(), one_line(message, LONGEST_MESSAGE));
+        if is_warning {
+            tracing::warn!(kind = resource.kind, object = subject.name, reason, "{message}");
+        }
+        let mut meta = Meta::named(&series.name);
+        meta.namespace =
+            if subject.namespace.is_empty() { "default" } else { &subject.namespace }.into();
+        let body = json!({
+            "metadata": {"name": meta.name},
+            "involvedObject": {
+                "apiVersion": resource.api_version,
+                "kind": resource.kind,
+                "namespace": subject.namespace,
+                "name": subject.name,
+                "uid": subject.uid,
+            },
+            "type": if is_warning { "Warning" } else { "Normal" },
+            "reason": reason,
+            "message": message,
+            "source": {"component": "karpenter"},
+            "count": series.count,
+            "firstTimestamp": series.first,
+            "lastTimestamp": now,
+        });
+        // An event is advice, so one that finds the outbox full is dropped.
+        let _ = self.0.outbox.try_send(Write { meta, body, is_repeat: known.is_some() });
+    }
+
+    /// Sends what is published, one request at a time.
+    pub(super) async fn send(&self, api: &Api) -> Infallible {
+        let resource = ResourceType::new("v1", "Event", "events");
+        let mut inbox = self.0.inbox.lock().await;
+        while let Some(Write { meta, body, is_repeat }) = inbox.recv().await {
+            let target = Target::new(&resource, &meta);
+            let merged = if is_repeat {
+                Some(api.patch(target, &Patch::Merge(body.clone())).await)
+            } else {
+                None
+            };
+            let outcome = match merged {
+                Some(Err(error)) if error.code() == Some(404) => api.create(target, &body).await,
+                Some(outcome) => outcome,
+                None => api.create(target, &body).await,
+            };
+            if let Err(error) = outcome {
+                tracing::warn!("{error}");
+            }
+        }
+        std::future::pending().await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn repeats_merge_into_one_event_with_the_newest_text() {
+        let (events, node) = (Events::default(), Node::default());
+        let mut inbox = events.0.inbox.lock().await;
+        for text in ["first", "second"] {
+            events.publish(Event::warning(&node, "Failed", text));
+        }
+        tokio::time::advance(QUIET_PERIOD).await;
+        events.publish(Event::warning(&node, "Failed", &"x".repeat(5000)));
+
+        let (first, repeat) = (inbox.try_recv().unwrap(), inbox.try_recv().unwrap());
+        assert!(inbox.is_empty());
+        assert_eq!((first.is_repeat, &first.body["message"]), (false, &json!("first")));
+        assert_eq!(
+            (repeat.is_repeat, &repeat.meta, &repeat.body["count"]),
+            (true, &first.meta, &json!(3))
+        );
+        assert_eq!(repeat.body["message"].as_str().unwrap().len(), LONGEST_MESSAGE + 3);
+    }
+}

@@ -1,0 +1,233 @@
+//! Turns "make this object look like that" into minimal requests, and puts each reply into the
+//! cache.
+
+use std::sync::Arc;
+
+use cluster_state::{Kind, Object};
+use kube::api::{DeleteParams, Patch::Merge, Preconditions};
+use lifecycle_api::{Claim, ClaimStatus, Key, Node, Pod, Pool};
+use lifecycle_core::{Meta, Patch, merge};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{Api, Target};
+use crate::Error;
+
+fn unreadable(kind: Kind, meta: &Meta, cause: impl ToString) -> Error {
+    let object = format!("{} {}", kind.resource_type().kind, meta.name);
+    Error::Unreadable { object, cause: cause.to_string() }
+}
+
+/// Deletes only the object that was read, not a later one of the same name.
+fn by_uid(meta: &Meta) -> DeleteParams {
+    let preconditions = Preconditions { uid: Some(meta.uid.clone()), resource_version: None };
+    DeleteParams::default().preconditions(preconditions)
+}
+
+impl Api {
+    fn observe(&self, kind: Kind, meta: &Meta, reply: &str) -> Result<Object, Error> {
+        let object = kind.decode(reply).map_err(|cause| unreadable(kind, meta, cause))?;
+        // Taking the last finalizer off a deleting object removes it.
+        if object.meta().is_deleting() && object.meta().finalizers.is_empty() {
+            self.cluster.observe_gone(kind, object.meta());
+        } else {
+            self.cluster.observe(object.clone());
+        }
+        Ok(object)
+    }
+
+    fn observe_claim(&self, key: &Key, reply: &str) -> Result<Arc<Claim>, Error> {
+        let (kind, meta) = (Kind::Claim(key.version), Meta::named(&key.name));
+        match self.observe(kind, &meta, reply)? {
+            Object::Claim(claim) => Ok(claim),
+            _ => Err(unreadable(kind, &meta, "the reply is not a claim")),
+        }
+    }
+
+    /// Sends `patch` unless it is empty.
+    async fn send_patch(
+        &self,
+        kind: Kind,
+        stored: &Meta,
+        subresource: Option<&str>,
+        patch: Patch,
+    ) -> Result<Option<Object>, Error> {
+        let Some(body) = patch.against(stored) else { return Ok(None) };
+        // A list that was dropped in decoding would be written back without its entries. A
+        // pool's status is how its owner learns what is wrong with it.
+        if let (Some(cause), false) = (&stored.unreadable, matches!(kind, Kind::Pool(_))) {
+            return Err(unreadable(kind, stored, cause));
+        }
+        let resource = kind.resource_type();
+        let target = Target::new(&resource, stored);
+        let reply =
+            self.patch(subresource.map_or(target, |name| target.sub(name)), &Merge(body)).await?;
+        self.observe(kind, stored, &reply).map(Some)
+    }
+
+    pub(crate) async fn read_claim(&self, key: &Key) -> Result<Arc<Claim>, Error> {
+        let resource = Kind::Claim(key.version).resource_type();
+        self.observe_claim(key, &self.get(Target::new(&resource, &Meta::named(&key.name))).await?)
+    }
+
+    pub(crate) async fn create_claim(&self, claim: &Claim) -> Result<Arc<Claim>, Error> {
+        let resource = Kind::Claim(claim.version).resource_type();
+        let reply = self.create(Target::new(&resource, &claim.meta), &claim.to_manifest()).await?;
+        self.observe_claim(&claim.key(), &reply)
+    }
+
+    /// Writes the metadata of `wanted`, starting from `patch`, which may be locked.
+    pub(crate) async fn update_claim_metadata(
+        &self,
+        stored: &Arc<Claim>,
+        wanted: &Meta,
+        patch: Patch,
+    ) -> Result<Arc<Claim>, Error> {
+        let patch = patch.metadata(&stored.meta, wanted);
+        Ok(match self.send_patch(Kind::Claim(stored.version), &stored.meta, None, patch).await? {
+            Some(Object::Claim(saved)) => saved,
+            _ => stored.clone(),
+        })
+    }
+
+    /// Repeats the change from `before` to `after` on the status of `current`.
+    pub(crate) async fn update_claim_status(
+        &self,
+        current: &Arc<Claim>,
+        before: &ClaimStatus,
+        after: &ClaimStatus,
+    ) -> Result<Arc<Claim>, Error> {
+        let held = current.status.conditions.as_slice();
+        let conditions =
+            merge::replay(before.conditions.as_slice(), after.conditions.as_slice(), held);
+        let patch = Patch::new()
+            .field(&["status", "providerID"], &before.provider_id, &after.provider_id)
+            .field(&["status", "nodeName"], &before.node_name, &after.node_name)
+            .field(&["status", "imageID"], &before.image_id, &after.image_id)
+            .field(
+                &["status", "lastPodEventTime"],
+                &before.last_pod_event_time,
+                &after.last_pod_event_time,
+            )
+            .map(&["status", "capacity"], &before.capacity, &after.capacity)
+            .map(&["status", "allocatable"], &before.allocatable, &after.allocatable)
+            .list(&["status", "conditions"], held, &conditions);
+        let kind = Kind::Claim(current.version);
+        Ok(match self.send_patch(kind, &current.meta, Some("status"), patch).await? {
+            Some(Object::Claim(saved)) => saved,
+            _ => current.clone(),
+        })
+    }
+
+    /// Writes the metadata of `wanted`, and then its status.
+    pub(crate) async fn update_claim(
+        &self,
+        stored: &Arc<Claim>,
+        wanted: &Claim,
+    ) -> Result<Arc<Claim>, Error> {
+        let current = self.update_claim_metadata(stored, &wanted.meta, Patch::new()).await?;
+        self.update_claim_status(&current, &stored.status, &wanted.status).await
+    }
+
+    pub(crate) async fn update_node(
+        &self,
+        stored: &Arc<Node>,
+        wanted: &Node,
+    ) -> Result<Arc<Node>, Error> {
+        let patch = Patch::new()
+            .metadata(&stored.meta, &wanted.meta)
+            .list(&["spec", "taints"], &stored.taints, &wanted.taints)
+            .field(&["spec", "unschedulable"], &stored.unschedulable, &wanted.unschedulable);
+        Ok(match self.send_patch(Kind::Node, &stored.meta, None, patch).await? {
+            Some(Object::Node(saved)) => saved,
+            _ => stored.clone(),
+        })
+    }
+
+    /// Writes the annotations of `wanted`.
+    pub(crate) async fn update_pool_metadata(
+        &self,
+        stored: &Pool,
+        wanted: &Meta,
+    ) -> Result<(), Error> {
+        let patch = Patch::new().metadata(&stored.meta, wanted).locked();
+        self.send_patch(Kind::Pool(stored.version), &stored.meta, None, patch).await.map(drop)
+    }
+
+    pub(crate) async fn update_pool_status(
+        &self,
+        stored: &Pool,
+        wanted: &Pool,
+    ) -> Result<(), Error> {
+        let (before, after) = (&stored.status, &wanted.status);
+        let patch = Patch::new()
+            .map(&["status", "resources"], &before.resources, &after.resources)
+            .field(&["status", "nodes"], &before.nodes, &after.nodes)
+            .field(
+                &["status", "nodeClassObservedGeneration"],
+                &before.node_class_observed_generation,
+                &after.node_class_observed_generation,
+            )
+            .list(
+                &["status", "conditions"],
+                before.conditions.as_slice(),
+                after.conditions.as_slice(),
+            );
+        self.send_patch(Kind::Pool(stored.version), &stored.meta, Some("status"), patch)
+            .await
+            .map(drop)
+    }
+
+    async fn delete_object(
+        &self,
+        kind: Kind,
+        meta: &Meta,
+        params: &DeleteParams,
+    ) -> Result<(), Error> {
+        #[derive(Deserialize)]
+        struct Reply {
+            metadata: Meta,
+        }
+        let reply = self.delete(Target::new(&kind.resource_type(), meta), params).await?;
+        // The reply is the object if it lingers, and otherwise a Status.
+        match serde_json::from_str(&reply) {
+            Ok(Reply { metadata }) if metadata.is_deleting() => {
+                drop(self.observe(kind, meta, &reply)?)
+            }
+            _ => self.cluster.observe_gone(kind, meta),
+        }
+        Ok(())
+    }
+
+    /// Deletes a claim, unless it has changed since the copy on which that was decided.
+    pub(crate) async fn delete_claim(&self, claim: &Claim) -> Result<(), Error> {
+        let (uid, version) = (claim.meta.uid.clone(), claim.meta.resource_version.clone());
+        let unchanged = Preconditions { uid: Some(uid), resource_version: Some(version) };
+        let params = DeleteParams::default().preconditions(unchanged);
+        self.delete_object(Kind::Claim(claim.version), &claim.meta, &params).await
+    }
+
+    pub(crate) async fn delete_node(&self, node: &Node) -> Result<(), Error> {
+        self.delete_object(Kind::Node, &node.meta, &by_uid(&node.meta)).await
+    }
+
+    /// Deletes a pod whatever its disruption budget says. A pod that is gone counts as deleted.
+    pub(crate) async fn delete_pod(&self, pod: &Pod, grace_seconds: u32) -> Result<(), Error> {
+        let params = by_uid(&pod.meta).grace_period(grace_seconds);
+        match self.delete(Target::new(&Kind::Pod.resource_type(), &pod.meta), &params).await {
+            Err(error) if !error.is_outdated() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) async fn evict(&self, pod: &Pod) -> Result<(), Error> {
+        let eviction = json!({
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.meta.name, "namespace": pod.meta.namespace},
+            "deleteOptions": {"preconditions": {"uid": pod.meta.uid}},
+        });
+        let resource = Kind::Pod.resource_type();
+        self.create(Target::new(&resource, &pod.meta).sub("eviction"), &eviction).await.map(drop)
+    }
+}

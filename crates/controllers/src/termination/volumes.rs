@@ -1,0 +1,30 @@
+//! Decides which volumes must detach before an instance may go.
+
+use std::collections::HashSet;
+
+use cluster_state::View;
+use jiff::Timestamp;
+use lifecycle_api::storage::{VolumeAttachment, VolumeClaim};
+
+use super::drain;
+
+/// The volumes attached to `node`, by name, except those of pods that stay on it.
+pub(super) fn blocking(view: &View, node: &str, now: Timestamp) -> Vec<String> {
+    let staying = view.pods_on(node).filter(|pod| drain::stays(pod, now));
+    let in_use: HashSet<&str> = staying
+        .flat_map(|pod| {
+            pod.volume_claims
+                .iter()
+                .filter_map(|name| view.get::<VolumeClaim>(&pod.meta.namespace, name))
+        })
+        .filter_map(|claim| claim.volume_name())
+        .collect();
+    let attached =
+        view.all::<VolumeAttachment>().filter(|attachment| attachment.node_name() == node);
+    let volumes = attached
+        .filter_map(|attachment| attachment.volume_name())
+        .filter(|name| !in_use.contains(name));
+    let mut volumes: Vec<_> = volumes.map(String::from).collect();
+    volumes.sort();
+    volumes
+}

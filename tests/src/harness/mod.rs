@@ -1,0 +1,176 @@
+//! A control plane with Joiner's CRDs, and the means to run Joiner against it.
+
+mod api;
+mod objects;
+mod programs;
+
+use std::{sync::Arc, time::Duration};
+
+use cloudprovider::fake::Fake;
+use controllers::{Controller, Operator, Settings};
+use lifecycle_api::ApiVersion;
+use serde_json::{Value, json};
+use testbed::{ControlPlane, Outcome};
+
+pub(crate) use self::{objects::*, programs::*};
+
+/// Long enough for a machine that is busy with other tests. A passing test never waits it out.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Repeats `check` until it gives `true`, `Some` or `Ok`.
+pub(crate) async fn until<O: Outcome>(what: &str, check: impl AsyncFnMut() -> O) -> O::Value {
+    testbed::eventually(what, PATIENCE, check).await.unwrap_or_else(|error| panic!("{error}"))
+}
+
+pub(crate) struct World {
+    pub(crate) plane: ControlPlane,
+    client: kube::Client,
+}
+
+impl World {
+    /// A control plane with all of Joiner's CRDs, to add to.
+    pub(crate) fn plane() -> testbed::Builder {
+        let crds = ApiVersion::ALL.iter().flat_map(|version| lifecycle_api::crds(*version));
+        ControlPlane::builder().crds(crds.chain(lifecycle_api::class_crds()))
+    }
+
+    /// With the controller manager, without which no Node loses its not-ready taint.
+    pub(crate) async fn start() -> Self {
+        Self::on(Self::plane().controller_manager()).await
+    }
+
+    /// Starts `plane`, and adds the kwok class `default` if it has that CRD.
+    pub(crate) async fn on(plane: testbed::Builder) -> Self {
+        let plane = plane.start().await.unwrap_or_else(|error| panic!("{error}"));
+        let world = Self { client: plane.client(), plane };
+        let class = json!({"apiVersion": "karpenter.kwok.sh/v1alpha1", "kind": "KWOKNodeClass", "metadata": {"name": "default"}});
+        if let Err(refusal) = world.try_create(&class).await {
+            assert_eq!(refusal.code, 404, "{refusal:?}");
+        }
+        world
+    }
+
+    /// Waits until the object passes `test`, and returns it. A failure shows the last copy.
+    pub(crate) async fn wait_for(
+        &self,
+        resource: &str,
+        name: &str,
+        what: &str,
+        test: impl Fn(&Value) -> bool,
+    ) -> Value {
+        until(&format!("{resource} {name} {what}"), async || {
+            match self.try_get(resource, name).await {
+                Some(object) if test(&object) => Ok(object),
+                other => Err(json!(other)),
+            }
+        })
+        .await
+    }
+
+    /// Waits until the condition is True, and returns the object.
+    pub(crate) async fn wait_true(&self, resource: &str, name: &str, kind: &str) -> Value {
+        self.wait_for(resource, name, kind, |object| is_true(object, kind)).await
+    }
+
+    /// Waits until the condition has `reason`, and returns the condition.
+    pub(crate) async fn wait_reason(
+        &self,
+        resource: &str,
+        name: &str,
+        kind: &str,
+        reason: &str,
+    ) -> Value {
+        let object = self
+            .wait_for(resource, name, reason, |object| condition(object, kind)["reason"] == reason)
+            .await;
+        condition(&object, kind).clone()
+    }
+
+    pub(crate) async fn wait_gone(&self, resource: &str, name: &str) {
+        until(&format!("{resource} {name} to go"), async || {
+            self.try_get(resource, name).await.map_or(Ok(()), Err)
+        })
+        .await;
+    }
+
+    /// Waits until there are exactly `count` objects and all pass `test`, and returns them.
+    pub(crate) async fn wait_all(
+        &self,
+        resource: &str,
+        count: usize,
+        test: impl Fn(&Value) -> bool,
+    ) -> Vec<Value> {
+        until(&format!("{count} {resource}"), async || {
+            let all = self.list(resource).await;
+            match all.iter().find(|object| !test(object)) {
+                None if all.len() == count => Ok(all),
+                odd => {
+                    Err(format!("there are {}, such as {}", all.len(), json!(odd.or(all.first()))))
+                }
+            }
+        })
+        .await
+    }
+
+    pub(crate) async fn wait_none(&self, resource: &str) {
+        self.wait_all(resource, 0, |_| true).await;
+    }
+
+    /// Waits for an Event with `reason` about the object called `name`, and returns its message.
+    pub(crate) async fn wait_event(&self, name: &str, reason: &str) -> String {
+        until(&format!("the event {reason} about {name}"), async || {
+            let events = self.list("events").await;
+            let event = events
+                .iter()
+                .find(|e| e["reason"] == reason && e["involvedObject"]["name"] == name)?;
+            Some(event["message"].as_str()?.to_owned())
+        })
+        .await
+    }
+}
+
+/// Timers short enough for tests.
+pub(crate) fn quick_settings() -> Settings {
+    let mut settings = Settings::default();
+    settings.gc_interval = Duration::from_millis(300);
+    settings.gc_grace = Duration::from_secs(1);
+    settings.min_drain_time = Duration::ZERO;
+    settings
+}
+
+/// The controllers that bring claims up and take them down.
+pub(crate) const LIFECYCLE: [Controller; 5] = [
+    Controller::Launch,
+    Controller::Registration,
+    Controller::Counter,
+    Controller::Gc,
+    Controller::Termination,
+];
+
+/// An operator over a fake cloud, whose Nodes the test creates with [`booted`].
+pub(crate) fn operator(client: kube::Client, cloud: &Fake) -> controllers::Builder {
+    let builder = Operator::builder(client).controllers(LIFECYCLE).settings(quick_settings());
+    builder.provider(Arc::new(cloud.clone())).cluster_id(CLUSTER_ID)
+}
+
+pub(crate) const CLUSTER_ID: &str = "test-cluster";
+
+/// An operator in the test's own process. Dropping it stops it dead, as a kill would.
+pub(crate) struct Embedded(tokio::task::JoinHandle<()>);
+
+impl Embedded {
+    pub(crate) async fn start(builder: controllers::Builder) -> Self {
+        Self::run(builder.build().await.unwrap())
+    }
+
+    pub(crate) fn run(operator: Operator) -> Self {
+        let _ = tracing_subscriber::fmt().with_test_writer().with_target(false).try_init();
+        Self(tokio::spawn(async { operator.run(std::future::pending()).await.unwrap() }))
+    }
+}
+
+impl Drop for Embedded {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}

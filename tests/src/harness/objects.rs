@@ -1,0 +1,156 @@
+//! Objects to create, and ways to look into them.
+
+use serde_json::{Value, json};
+
+pub(crate) const FINALIZER: &str = "karpenter.sh/termination";
+
+/// What one API version calls things.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Version {
+    pub(crate) name: &'static str,
+    pub(crate) claims: &'static str,
+    pub(crate) pools: &'static str,
+    pub(crate) pool_label: &'static str,
+    pub(crate) launched: &'static str,
+    pub(crate) registered: &'static str,
+    pub(crate) initialized: &'static str,
+}
+
+pub(crate) const V1: Version = Version {
+    name: "v1",
+    claims: "nodeclaims",
+    pools: "nodepools",
+    pool_label: "karpenter.sh/nodepool",
+    launched: "Launched",
+    registered: "Registered",
+    initialized: "Initialized",
+};
+
+pub(crate) const V1ALPHA5: Version = Version {
+    name: "v1alpha5",
+    claims: "machines",
+    pools: "provisioners",
+    pool_label: "karpenter.sh/provisioner-name",
+    launched: "MachineLaunched",
+    registered: "MachineRegistered",
+    initialized: "MachineInitialized",
+};
+
+pub(crate) const VERSIONS: [Version; 2] = [V1, V1ALPHA5];
+
+/// The group and kind of a provider's node class.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Class(pub(crate) &'static str, pub(crate) &'static str);
+
+pub(crate) const KWOK: Class = Class("karpenter.kwok.sh", "KWOKNodeClass");
+pub(crate) const FAKE: Class = Class("testing.joiner.internal", "FakeNodeClass");
+
+impl Version {
+    fn class_ref(self, Class(group, kind): Class) -> Value {
+        if self == V1 {
+            json!({"group": group, "kind": kind, "name": "default"})
+        } else {
+            json!({"apiVersion": format!("{group}/v1alpha1"), "kind": kind, "name": "default"})
+        }
+    }
+
+    /// A claim of the pool `default` for any machine of the class `default`.
+    pub(crate) fn claim(self, name: &str, class: Class) -> Value {
+        let (kind, reference) = if self == V1 {
+            ("NodeClaim", "nodeClassRef")
+        } else {
+            ("Machine", "machineTemplateRef")
+        };
+        json!({
+            "apiVersion": format!("karpenter.sh/{}", self.name),
+            "kind": kind,
+            "metadata": {"name": name, "labels": {self.pool_label: "default"}},
+            "spec": {reference: self.class_ref(class), "requirements": []},
+        })
+    }
+
+    /// A pool of the class `default` that never removes a node.
+    pub(crate) fn pool(self, name: &str, class: Class) -> Value {
+        let class = self.class_ref(class);
+        let (kind, spec) = if self == V1 {
+            let template = json!({"spec": {"nodeClassRef": class, "requirements": []}});
+            ("NodePool", json!({"template": template, "disruption": {"consolidateAfter": "Never"}}))
+        } else {
+            ("Provisioner", json!({"providerRef": class}))
+        };
+        json!({"apiVersion": format!("karpenter.sh/{}", self.name), "kind": kind, "metadata": {"name": name}, "spec": spec})
+    }
+}
+
+/// `object` with `patch` merged in.
+pub(crate) fn with(mut object: Value, patch: Value) -> Value {
+    json_patch::merge(&mut object, &patch);
+    object
+}
+
+pub(crate) fn taint(key: &str) -> Value {
+    json!({"key": key, "effect": "NoSchedule"})
+}
+
+pub(crate) fn one_of(key: &str, values: &[&str]) -> Value {
+    json!({"key": key, "operator": "In", "values": values})
+}
+
+/// A Ready Node, as a machine with `provider_id` would register it. No kubelet stands behind it.
+pub(crate) fn booted(name: &str, provider_id: &str) -> Value {
+    let resources = json!({"cpu": "2", "memory": "8Gi", "pods": "110"});
+    json!({
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": name},
+        "spec": {"providerID": provider_id},
+        "status": {"capacity": resources, "allocatable": resources, "conditions": [{"type": "Ready", "status": "True"}]},
+    })
+}
+
+/// A pod that is bound to `node`, or pending if that is empty.
+pub(crate) fn pod(name: &str, node: &str) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name, "labels": {"app": name}},
+        "spec": {"nodeName": node, "containers": [{"name": "main", "image": "none"}]},
+    })
+}
+
+/// The text at `pointer`.
+pub(crate) fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
+    object
+        .pointer(pointer)
+        .and_then(Value::as_str)
+        .unwrap_or_else(|| panic!("no {pointer} in {object}"))
+}
+
+pub(crate) fn name(object: &Value) -> &str {
+    text(object, "/metadata/name")
+}
+
+pub(crate) fn is_deleting(object: &Value) -> bool {
+    !object["metadata"]["deletionTimestamp"].is_null()
+}
+
+/// The entries of the list at `pointer`; none if it is absent.
+pub(crate) fn items<'a>(object: &'a Value, pointer: &str) -> &'a [Value] {
+    object.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+}
+
+/// The condition of this type, or null.
+pub(crate) fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
+    items(object, "/status/conditions")
+        .iter()
+        .find(|condition| condition["type"] == kind)
+        .unwrap_or(&Value::Null)
+}
+
+pub(crate) fn is_true(object: &Value, kind: &str) -> bool {
+    condition(object, kind)["status"] == "True"
+}
+
+pub(crate) fn taint_keys(node: &Value) -> Vec<&str> {
+    items(node, "/spec/taints").iter().map(|taint| text(taint, "/key")).collect()
+}

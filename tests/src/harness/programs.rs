@@ -1,0 +1,179 @@
+//! Runs Joiner's binaries.
+
+use std::{
+    ops::{Deref, DerefMut},
+    path::{Path, PathBuf},
+    process::Command,
+    sync::LazyLock,
+};
+
+use testbed::{Process, free_port};
+
+use super::{World, until};
+
+/// Flags that shorten the timers of `joiner run`.
+pub(crate) const QUICK: &str =
+    "--disable-leader-election --gc-interval=300ms --gc-grace=1s --min-drain-time=0s";
+
+pub(crate) fn workspace() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// The folder of the binaries: `JOINER_BIN_DIR`, or where they have just been built.
+static BINARIES: LazyLock<PathBuf> = LazyLock::new(|| {
+    if let Some(folder) = std::env::var_os("JOINER_BIN_DIR") {
+        return folder.into();
+    }
+    // Cargo builds no binary for another package's tests. `--examples` makes it choose the same
+    // features as for tests, so that no library is compiled again.
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo
+        .args(["build", "--quiet", "--workspace", "--bins", "--examples"])
+        .current_dir(workspace());
+    // Build scripts watch these, and the outer cargo set them for this test alone.
+    let is_package_variable =
+        |key: &str| key.starts_with("CARGO_PKG_") || key.starts_with("CARGO_MANIFEST_");
+    for (key, _) in
+        std::env::vars_os().filter(|(key, _)| key.to_str().is_some_and(is_package_variable))
+    {
+        cargo.env_remove(key);
+    }
+    let built = cargo.args((!cfg!(debug_assertions)).then_some("--release")).output().unwrap();
+    assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
+    std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned()
+});
+
+/// `line`, split at spaces, as a command that can find no cluster by itself.
+pub(crate) fn command(line: &str) -> Command {
+    let mut words = line.split_whitespace();
+    let mut command = Command::new(BINARIES.join(words.next().unwrap()));
+    command
+        .args(words)
+        .env_clear()
+        .env("KUBECONFIG", "/dev/null")
+        .envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+    command
+}
+
+/// What a command printed.
+#[derive(Debug)]
+pub(crate) struct Printed {
+    pub(crate) is_success: bool,
+    pub(crate) out: String,
+    pub(crate) err: String,
+}
+
+/// Runs `command` to its end.
+pub(crate) async fn finish(mut command: Command) -> Printed {
+    let output = tokio::task::spawn_blocking(move || command.output()).await.unwrap().unwrap();
+    let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    Printed { is_success: output.status.success(), out, err }
+}
+
+/// A running controller binary. Its log is printed if the test fails.
+pub(crate) struct Running {
+    process: Process,
+    metrics_port: u16,
+    health_port: u16,
+}
+
+impl World {
+    /// Runs a command that ends by itself against this cluster.
+    pub(crate) async fn run(&self, line: &str) -> Printed {
+        let mut command = command(line);
+        command.arg("--kubeconfig").arg(self.plane.kubeconfig());
+        finish(command).await
+    }
+
+    /// Starts a controller binary against this cluster, and waits until it is ready.
+    pub(crate) async fn spawn(&self, line: &str) -> Running {
+        self.spawn_command(command(line), self.plane.kubeconfig()).await
+    }
+
+    /// The same through `kubeconfig`, which may be a proxy's.
+    pub(crate) async fn spawn_command(&self, mut command: Command, kubeconfig: &Path) -> Running {
+        let (metrics_port, health_port) = (free_port().unwrap(), free_port().unwrap());
+        command.arg("--kubeconfig").arg(kubeconfig).arg("--bind-address=127.0.0.1");
+        command.args([
+            format!("--metrics-port={metrics_port}"),
+            format!("--health-probe-port={health_port}"),
+        ]);
+        let log = self.plane.dir().join(format!("joiner-{health_port}.log"));
+        let mut running = Running {
+            process: Process::spawn(&mut command, log).unwrap(),
+            metrics_port,
+            health_port,
+        };
+        until("Joiner to be ready", async || {
+            assert_eq!(running.try_wait().unwrap(), None, "it ended");
+            running.is_ready().await
+        })
+        .await;
+        running
+    }
+}
+
+async fn fetch(port: u16, path: &'static str) -> Option<String> {
+    let get = move || {
+        let agent: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();
+        agent
+            .get(format!("http://127.0.0.1:{port}{path}"))
+            .call()
+            .ok()?
+            .body_mut()
+            .read_to_string()
+            .ok()
+    };
+    tokio::task::spawn_blocking(get).await.unwrap()
+}
+
+impl Running {
+    pub(crate) async fn is_ready(&self) -> bool {
+        fetch(self.health_port, "/readyz").await.is_some()
+    }
+
+    pub(crate) async fn is_healthy(&self) -> bool {
+        fetch(self.health_port, "/healthz").await.is_some()
+    }
+
+    pub(crate) async fn metrics(&self) -> String {
+        fetch(self.metrics_port, "/metrics").await.unwrap()
+    }
+
+    /// The sum of the series called `name` whose labels contain `label`.
+    pub(crate) async fn metric(&self, name: &str, label: &str) -> f64 {
+        let text = self.metrics().await;
+        let series = text.lines().filter_map(|line| line.strip_prefix(name)?.rsplit_once(' '));
+        let matching = series.filter(|(labels, _)| {
+            (labels.is_empty() || labels.starts_with('{')) && labels.contains(label)
+        });
+        matching.map(|(_, value)| value.parse::<f64>().unwrap()).sum()
+    }
+}
+
+impl Deref for Running {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        &self.process
+    }
+}
+
+impl DerefMut for Running {
+    fn deref_mut(&mut self) -> &mut Process {
+        &mut self.process
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let log = self.process.log();
+            let lines: Vec<_> = log.lines().collect();
+            println!(
+                "--- the end of a log ---\n{}",
+                lines[lines.len().saturating_sub(40)..].join("\n")
+            );
+        }
+    }
+}
