@@ -35,7 +35,9 @@ impl<'de> Visitor<'de> for Objects {
 
     // The default would quote the text, which can be a whole file.
     fn visit_str<E: de::Error>(self, _: &str) -> Result<Self, E> {
-        Err(E::custom("found plain text where `key: value`, with an ordinary space, or `{` belongs"))
+        Err(E::custom(
+            "found plain text where `key: value`, with an ordinary space, or `{` belongs",
+        ))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut seq: A) -> Result<Self, A::Error> {
