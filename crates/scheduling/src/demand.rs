@@ -50,8 +50,10 @@ pub(crate) struct Family<'a> {
 /// When a family is placed.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Turn {
-    /// Few fit on one node, so they open the nodes that the others can join.
+    /// It may need a node for each pod, so it opens the nodes that the others can join.
     Solitary,
+    /// It is spread over nodes.
+    Sparse,
     /// It depends on other pods, or others depend on it.
     Entangled,
     /// It waits for the pods that it wants to be near.
@@ -201,12 +203,15 @@ fn families<'a>(
             .or_insert_with(|| NodeChoices::new(setting, profile));
 
         let rules = || own.required.iter().chain(&own.preferred_terms).chain(&own.preferred_spread);
-        let is_solitary = |r: &Rule| is_host(r.tally) && !matches!(r.test, Test::Near { .. });
+        let is_solitary = |r: &Rule| is_host(r.tally) && r.test == Test::Away;
+        let is_sparse = |r: &Rule| is_host(r.tally) && matches!(r.test, Test::Spread { .. });
         let is_sought = counted_in.iter().any(|&tally| sought[tally]);
         let turn = if rules().any(|rule| rule.test == Test::Near { first_of: None }) {
             Turn::Follower
         } else if !spec.host_ports.is_empty() || rules().any(is_solitary) {
             Turn::Solitary
+        } else if rules().any(is_sparse) {
+            Turn::Sparse
         } else if is_sought || rules().next().is_some() || !profile.shared_volumes.is_empty() {
             Turn::Entangled
         } else {

@@ -123,6 +123,11 @@ impl<'a> Fleet<'a> {
             order: Vec::new(),
         };
         (0..setting.problem.nodes.len()).for_each(|node| fleet.add_existing(node));
+        // With the tightest node first, first fit keeps the roomy ones for the pods that need them.
+        let mut open: Vec<_> =
+            (0..fleet.nodes.len()).filter(|&node| setting.problem.nodes[node].takes_pods).collect();
+        open.sort_by_key(|&node| &fleet.nodes[node].room[Growth::None as usize]);
+        open.into_iter().for_each(|node| fleet.enrol(node));
         fleet
     }
 
@@ -154,26 +159,35 @@ impl<'a> Fleet<'a> {
         }
         amounts::subtract(&mut room, &daemons_to_come);
         let room = [room.clone(), room.clone(), room];
-        let node = self.push(row, room, existing.takes_pods, None);
+        let node = self.push(row, room, None);
         (self.nodes[node].ports, self.nodes[node].attached) = (ports, attached);
     }
 
-    fn push(
-        &mut self,
-        row: usize,
-        room: [Amounts; 3],
-        takes_pods: bool,
-        purchase: Option<Purchase>,
-    ) -> usize {
+    fn push(&mut self, row: usize, room: [Amounts; 3], purchase: Option<Purchase>) -> usize {
         let (node, cell) = (self.nodes.len(), self.topology.cell_of_row[row]);
-        let slot = takes_pods.then_some(self.lanes[cell].nodes.len());
-        self.lanes[cell].nodes.extend(slot.map(|_| node));
         self.topology.add_node(cell);
         let used = vec![0; self.setting.dimensions.len()];
         let (ports, attached, pods) = Default::default();
-        self.nodes.push(Node { cell, slot, row, used, room, ports, attached, pods, purchase });
-        self.reindex(node);
+        self.nodes.push(Node {
+            cell,
+            slot: None,
+            row,
+            used,
+            room,
+            ports,
+            attached,
+            pods,
+            purchase,
+        });
         node
+    }
+
+    /// Lets `node` take pods.
+    fn enrol(&mut self, node: usize) {
+        let lane = &mut self.lanes[self.nodes[node].cell];
+        self.nodes[node].slot = Some(lane.nodes.len());
+        lane.nodes.push(node);
+        self.reindex(node);
     }
 
     fn reindex(&mut self, node: usize) {
@@ -259,9 +273,9 @@ impl<'a> Fleet<'a> {
         let charge = vec![Quantity::ZERO; quote.charge.len()];
         let purchase = Purchase { allowed, is_pinned, target, charge, listing: None };
         let utmost = vec![UNLIMITED; ceiling.len()];
-        let node =
-            self.push(quote.offer, [quote.room.clone(), ceiling, utmost], true, Some(purchase));
+        let node = self.push(quote.offer, [quote.room.clone(), ceiling, utmost], Some(purchase));
         self.accept(node, quote);
+        self.enrol(node);
         node
     }
 

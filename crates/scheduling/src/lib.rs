@@ -70,3 +70,6 @@ mod worth;
 pub use plan::{Cause, NewNode, Placement, Plan, Reason, Unplaced, Unsupported};
 pub use problem::{AttachLimits, ExistingNode, PendingPod, PoolSupply, Problem};
 pub use solve::solve;
+
+#[cfg(test)]
+mod tests;

@@ -100,7 +100,8 @@ impl<'a> Placer<'a> {
             return items;
         }
         let mut stock = Stock::new(items, width);
-        for (cell, slot) in nodes {
+        // Roomy nodes go first, as they did when they were planned.
+        for (cell, slot) in nodes.into_iter().rev() {
             let lane = &self.fleet.lanes[cell];
             let (node, load) =
                 (lane.nodes[slot], stock.take(lane.free(Growth::None).get(slot), None));

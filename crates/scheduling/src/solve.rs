@@ -80,8 +80,10 @@ fn residents(problem: &Problem) -> Vec<Vec<&Pod>> {
     }
     let may_be_bound = problem.nodes.iter().any(|node| !node.takes_pods && !node.pods.is_empty());
     let pending = problem.pods.iter().map(|pending| &*pending.pod);
-    let moving: HashSet<_> =
-        pending.filter(|pod| may_be_bound || !pod.node_name.is_empty()).map(path).collect();
+    let moving: HashSet<_> = pending
+        .filter(|pod| !pod.meta.name.is_empty() && (may_be_bound || !pod.node_name.is_empty()))
+        .map(path)
+        .collect();
     let stays = |pod: &&Pod| !pod.is_finished() && !moving.contains(&path(pod));
     problem
         .nodes

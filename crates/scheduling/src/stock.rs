@@ -157,7 +157,7 @@ impl<'a> Stock<'a> {
                 square += need as f64 * need as f64 * weight;
             }
             let length = square.sqrt();
-            let score = along / length * length.sqrt().sqrt();
+            let score = along / length * length.sqrt().sqrt().sqrt();
             if best.is_none_or(|(top, _)| score > top) {
                 best = Some((score, (*shelf, *end - 1)));
             }
