@@ -100,8 +100,14 @@ impl<'a> Placer<'a> {
             return items;
         }
         let mut stock = Stock::new(items, width);
-        // Roomy nodes go first, as they did when they were planned.
-        for (cell, slot) in nodes.into_iter().rev() {
+        // Among booting nodes the roomy go first, as they did when they were planned.
+        let is_up = |cell: usize| {
+            let row = self.fleet.topology.cells[cell].row;
+            self.fleet.setting.sites.node_at(row).is_some_and(|node| node.is_initialized)
+        };
+        let booting = nodes.partition_point(|&(cell, _)| is_up(cell));
+        nodes[booting..].reverse();
+        for (cell, slot) in nodes {
             let lane = &self.fleet.lanes[cell];
             let (node, load) =
                 (lane.nodes[slot], stock.take(lane.free(Growth::None).get(slot), None));
