@@ -4,6 +4,7 @@ mod crds;
 mod kwok;
 mod node;
 mod output;
+mod plan;
 mod provider_check;
 
 use std::process::ExitCode;
@@ -15,6 +16,8 @@ use controllers::cli::{self, Program};
 enum Tool {
     /// Prints the CustomResourceDefinitions, for `kubectl apply -f -`
     Crds(crds::Args),
+    /// Prints the nodes that would be launched for some pools and workloads; needs no cluster
+    Plan(Box<plan::Args>),
     /// Changes a Node's labels or annotations
     #[command(subcommand)]
     Node(node::Command),
@@ -41,6 +44,7 @@ fn main() -> ExitCode {
         cli::log_to_stderr(tracing::Level::WARN.into(), false);
         match Tool::from_arg_matches(&matches)? {
             Tool::Crds(args) => crds::print(&args),
+            Tool::Plan(args) => plan::run(*args).await,
             Tool::Node(command) => node::run(command).await,
             Tool::Kwok(command) => kwok::run(command).await,
             Tool::Provider(command) => provider_check::run(command).await,

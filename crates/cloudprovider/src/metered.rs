@@ -88,6 +88,10 @@ impl CloudProvider for Metered {
         self.record("IsDrifted", self.provider.drift(template, claim)).await
     }
 
+    fn launch_annotations(&self, template: &Template) -> lifecycle_core::Labels {
+        self.provider.launch_annotations(template)
+    }
+
     fn registration_hooks(&self) -> Vec<Arc<dyn RegistrationHook>> {
         self.provider.registration_hooks()
     }

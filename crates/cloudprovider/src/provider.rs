@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use lifecycle_api::{Catalogue, Claim, ClassKind, Node};
-use lifecycle_core::ConditionStatus;
+use lifecycle_core::{ConditionStatus, Labels};
 
 use crate::{CreateRequest, Error, Instance, InstanceRef, NodeGroups, Template};
 
@@ -35,6 +35,13 @@ pub trait CloudProvider: Send + Sync + 'static {
     /// Starts to delete the instance that `wanted` [matches](InstanceRef::matches). It is called
     /// until it answers [`Error::NotFound`].
     async fn delete(&self, wanted: &InstanceRef) -> Result<(), Error>;
+
+    /// Annotations to store on a claim before its machine is made from `template`, such as a hash
+    /// of the class for [`drift`](Self::drift) to compare. They are there even if the reply to
+    /// create is lost.
+    fn launch_annotations(&self, _template: &Template) -> Labels {
+        Labels::new()
+    }
 
     /// Why the claim's instance should be replaced, as one word in CamelCase, if it should.
     async fn drift(&self, _template: &Template, _claim: &Claim) -> Result<Option<String>, Error> {

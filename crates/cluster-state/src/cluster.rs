@@ -60,7 +60,8 @@ impl Cluster {
 
     /// The objects as they are now.
     pub fn view(&self) -> impl Deref<Target = View> {
-        self.0.view.read()
+        // A caller may hold one view while it asks for another.
+        self.0.view.read_recursive()
     }
 
     /// Calls `listener` after each change. It runs with the cache locked, so it must be quick

@@ -19,6 +19,10 @@ pub enum Controller {
     Gc,
     /// Drains Nodes, deletes instances and releases finalizers.
     Termination,
+    /// Creates claims for pending pods and for static pools, and keeps the pools' conditions.
+    Provisioning,
+    /// Replaces and removes drifted, expired, empty and unhealthy nodes.
+    Disruption,
     /// Plays the kubelet of simulated nodes.
     #[cfg(feature = "kwok")]
     Kwok,
@@ -32,6 +36,8 @@ impl Controller {
         Self::Counter,
         Self::Gc,
         Self::Termination,
+        Self::Provisioning,
+        Self::Disruption,
         #[cfg(feature = "kwok")]
         Self::Kwok,
     ];
@@ -44,6 +50,8 @@ impl Controller {
             Self::Counter => "counter",
             Self::Gc => "gc",
             Self::Termination => "termination",
+            Self::Provisioning => "provisioning",
+            Self::Disruption => "disruption",
             #[cfg(feature = "kwok")]
             Self::Kwok => "kwok",
         }
@@ -71,6 +79,20 @@ impl Controller {
                 false,
                 &[Kind::Pod, Kind::DisruptionBudget, Kind::VolumeAttachment, Kind::VolumeClaim],
             ),
+            Self::Provisioning => (
+                true,
+                &[
+                    Kind::Pod,
+                    Kind::DisruptionBudget,
+                    Kind::DaemonSet,
+                    Kind::Namespace,
+                    Kind::VolumeClaim,
+                    Kind::Volume,
+                    Kind::StorageClass,
+                    Kind::CsiNode,
+                ],
+            ),
+            Self::Disruption => (true, &[Kind::Pod, Kind::DisruptionBudget]),
             #[cfg(feature = "kwok")]
             Self::Kwok => (false, &[Kind::Pod]),
         };

@@ -30,6 +30,7 @@ mod claim_control;
 pub mod cli;
 mod controller;
 mod counter;
+mod disruption;
 mod error;
 mod gc;
 #[cfg(feature = "kwok")]
@@ -37,6 +38,7 @@ mod kubelet;
 mod lifecycle;
 mod node_control;
 mod operator;
+mod provisioning;
 mod runtime;
 mod settings;
 mod termination;

@@ -15,7 +15,7 @@ use lifecycle_api::{ApiVersion, Claim, ClassKind};
 use tokio::sync::watch;
 
 use crate::{
-    ClaimControl, Controller, Error, Settings, counter, gc, lifecycle,
+    ClaimControl, Controller, Error, Settings, counter, disruption, gc, lifecycle, provisioning,
     runtime::{Api, Cloud, Context, Discovery, Election, Events, Leadership, Scope},
     termination,
 };
@@ -140,13 +140,19 @@ impl Builder {
             self.scope.provider = Some(info);
         }
 
+        // A dry run must not keep the real controller from its Lease.
+        let acts = |controller: &&Controller| {
+            **controller != Controller::Disruption || !self.settings.dry_run
+        };
+        let acting: Vec<_> = self.controllers.iter().filter(acts).collect();
         let (leadership, election) = match self.leading {
             Leading::Always => (Leadership::Always, None),
+            Leading::ByLease { .. } if acting.is_empty() => (Leadership::Always, None),
             Leading::AsHostSays(is_leader) => (Leadership::Host(is_leader), None),
             Leading::ByLease { client, namespace, name } => {
                 let names = match name {
                     Some(name) => vec![name],
-                    None => self.controllers.iter().map(|c| self.scope.lease_name(*c)).collect(),
+                    None => acting.iter().map(|c| self.scope.lease_name(**c)).collect(),
                 };
                 let election =
                     Election::new(client, &namespace, names, self.settings.lease_duration);
@@ -278,6 +284,10 @@ fn controllers(context: &Context) -> Vec<BoxFuture<'_, Infallible>> {
             Controller::Counter => Some(counter::run(context).boxed()),
             Controller::Gc => cloud.map(|cloud| gc::run(context, cloud).boxed()),
             Controller::Termination => cloud.map(|cloud| termination::run(context, cloud).boxed()),
+            Controller::Provisioning => {
+                cloud.map(|cloud| provisioning::run(context, cloud).boxed())
+            }
+            Controller::Disruption => cloud.map(|cloud| disruption::run(context, cloud).boxed()),
             #[cfg(feature = "kwok")]
             Controller::Kwok => Some(crate::kubelet::run(context).boxed()),
         });

@@ -26,6 +26,24 @@ pub struct Settings {
     pub gc_grace: Duration,
     /// How long a drain lasts at least, so that load balancers and the scheduler see it.
     pub min_drain_time: Duration,
+    /// How long without a new pending pod ends a batch.
+    pub batch_idle: Duration,
+    /// How long a batch lasts at most.
+    pub batch_max: Duration,
+    /// The most nodes over all pools; no limit if `None`.
+    pub max_nodes: Option<usize>,
+    /// How long a node must be empty at least before it is removed, whatever its pool says.
+    pub min_empty_time: Duration,
+    /// How long a replacement may take to be initialized before the old node is kept.
+    pub replacement_timeout: Duration,
+    /// How old a claim must be before a missing instance type counts as drift.
+    pub instance_type_grace: Duration,
+    /// Whether unhealthy nodes are replaced.
+    pub node_repair: bool,
+    /// How long a node may be unhealthy; as the provider says if `None`.
+    pub repair_toleration: Option<Duration>,
+    /// Whether disruption only logs what it would do.
+    pub dry_run: bool,
     /// How often the stand-in kubelet renews each Node's Lease.
     pub kwok_heartbeat: Duration,
 }
@@ -43,6 +61,15 @@ impl Default for Settings {
             gc_interval: Duration::from_mins(2),
             gc_grace: Duration::from_secs(10),
             min_drain_time: Duration::from_secs(5),
+            batch_idle: Duration::from_secs(1),
+            batch_max: Duration::from_secs(10),
+            max_nodes: None,
+            min_empty_time: Duration::from_secs(15),
+            replacement_timeout: Duration::from_mins(10),
+            instance_type_grace: Duration::from_hours(1),
+            node_repair: false,
+            repair_toleration: None,
+            dry_run: false,
             kwok_heartbeat: Duration::from_secs(10),
         }
     }

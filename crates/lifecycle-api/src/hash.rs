@@ -7,6 +7,16 @@ use lifecycle_core::{Labels, Taint};
 
 use crate::{DurationText, v1::NodeClaimTemplate};
 
+/// The fields of a template's spec whose part in the hash is known.
+pub(crate) const KNOWN_FIELDS: [&str; 6] = [
+    "nodeClassRef",
+    "requirements",
+    "taints",
+    "startupTaints",
+    "terminationGracePeriod",
+    "expireAfter",
+];
+
 /// 64-bit FNV-1.
 fn fnv(bytes: impl IntoIterator<Item = u8>) -> u64 {
     let step = |hash: u64, byte| hash.wrapping_mul(0x0100_0000_01b3) ^ u64::from(byte);

@@ -56,6 +56,10 @@ pub const UNAVAILABLE: &str = "joiner/unavailable-offerings";
 pub const FAILURE: &str = "joiner/failure";
 /// Claim annotation: until when a pending pod is expected on its node.
 pub const NOMINATED_UNTIL: &str = "joiner/nominated-until";
+/// Claim annotation: the voluntary disruption in progress, as JSON.
+pub const DISRUPTION: &str = "joiner/disruption";
+/// Claim annotation: since when its node has had no workload.
+pub const EMPTY_SINCE: &str = "joiner/empty-since";
 /// NodePool annotation: `graceful` makes its nodes expire within budgets, replacements first.
 pub const EXPIRY: &str = "joiner/expiry";
 

@@ -23,6 +23,7 @@ mod catalogue;
 mod claim;
 mod class;
 mod crds;
+mod disruption;
 mod duration;
 mod hash;
 pub mod keys;
@@ -48,6 +49,7 @@ pub use class::{
     NodeClass, NodeClassStatus,
 };
 pub use crds::{class_crds, crds};
+pub use disruption::{Disruption, DisruptionReason, Replacement};
 pub use duration::{DurationError, DurationText, parse_duration};
 pub use node::{Node, NodeCondition};
 pub use pod::{HostPort, Phase, Pod, PodSpec, PodStatus, Protection};

@@ -249,8 +249,17 @@ impl<'de> Deserialize<'de> for Pool {
         let Stored { api_version, metadata, spec, status } = Stored::deserialize(deserializer)?;
         let pool = Self { status, ..Self::new(api_version, metadata) };
         let Some(spec) = spec else { return Ok(pool) };
+        // Karpenter would hash a field that a newer CRD has added.
+        let template = spec.pointer("/template/spec").and_then(serde_json::Value::as_object);
+        let is_known = template
+            .into_iter()
+            .flat_map(|it| it.keys())
+            .all(|key| hash::KNOWN_FIELDS.contains(&key.as_str()));
         match api_version {
-            ApiVersion::V1 => serde_path_to_error::deserialize(spec).map(|s| pool.with_v1(s)),
+            ApiVersion::V1 => serde_path_to_error::deserialize(spec).map(|spec| {
+                let pool = pool.with_v1(spec);
+                Self { hash: pool.hash.filter(|_| is_known), ..pool }
+            }),
             ApiVersion::V1Alpha5 => {
                 serde_path_to_error::deserialize(spec).map(|s| pool.with_v1alpha5(s))
             }

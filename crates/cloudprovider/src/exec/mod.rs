@@ -13,6 +13,7 @@ use std::{collections::HashMap, path::PathBuf, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use lifecycle_api::{Claim, NodeClass};
+use lifecycle_core::Labels;
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 use tokio::time::Instant;
@@ -150,11 +151,11 @@ impl CloudProvider for Exec {
         if matches!(result, Err(Error::InsufficientCapacity(_))) {
             self.catalogues.lock().clear();
         }
-        let mut instance = result?;
-        if let Some(hash) = class_hash(&request.template) {
-            instance.annotations.set(CLASS_HASH, hash);
-        }
-        Ok(instance)
+        result
+    }
+
+    fn launch_annotations(&self, template: &Template) -> Labels {
+        class_hash(template).map(|hash| (CLASS_HASH, hash)).into_iter().collect()
     }
 
     async fn get(&self, wanted: &InstanceRef) -> Result<Instance, Error> {

@@ -222,7 +222,7 @@ async fn a_repeated_create_looks_first_and_a_class_edit_drifts() {
 
     let (mut claim, edited) = (request.claim, template(json!({"image": 2})));
     assert_eq!(exec.drift(&edited, &claim).await.unwrap(), None);
-    claim.meta.annotations = made.annotations;
+    claim.meta.annotations = exec.launch_annotations(&request.template);
     assert_eq!(exec.drift(&request.template, &claim).await.unwrap(), None);
     assert_eq!(exec.drift(&edited, &claim).await.unwrap().unwrap(), "NodeClassDrifted");
 }

@@ -11,6 +11,8 @@ enum Field {
     /// With the least that makes sense.
     Time(fn(&mut Settings) -> &mut Duration, Duration),
     TimeOrOff(fn(&mut Settings) -> &mut Option<Duration>),
+    CountOrOff(fn(&mut Settings) -> &mut Option<usize>),
+    Switch(fn(&mut Settings) -> &mut bool),
 }
 
 struct Flag {
@@ -79,6 +81,60 @@ const FLAGS: &[Flag] = &[
         field: Field::Time(|s| &mut s.min_drain_time, Duration::ZERO),
         help: "How long a drain lasts at least",
     },
+    Flag {
+        name: "batch-idle-duration",
+        used_by: &[Provisioning],
+        field: Field::Time(|s| &mut s.batch_idle, Duration::ZERO),
+        help: "How long without a new pending pod ends a batch",
+    },
+    Flag {
+        name: "batch-max-duration",
+        used_by: &[Provisioning],
+        field: Field::Time(|s| &mut s.batch_max, Duration::ZERO),
+        help: "How long a batch lasts at most",
+    },
+    Flag {
+        name: "max-nodes",
+        used_by: &[Provisioning],
+        field: Field::CountOrOff(|s| &mut s.max_nodes),
+        help: "The most nodes over all pools",
+    },
+    Flag {
+        name: "min-empty-time",
+        used_by: &[Disruption],
+        field: Field::Time(|s| &mut s.min_empty_time, Duration::ZERO),
+        help: "How long a node must be empty at least before it is removed",
+    },
+    Flag {
+        name: "replacement-timeout",
+        used_by: &[Disruption],
+        field: Field::Time(|s| &mut s.replacement_timeout, INSTANT),
+        help: "How long a replacement may take before the old node is kept",
+    },
+    Flag {
+        name: "instance-type-grace",
+        used_by: &[Disruption],
+        field: Field::Time(|s| &mut s.instance_type_grace, Duration::ZERO),
+        help: "How old a claim must be before a missing instance type counts as drift",
+    },
+    Flag {
+        name: "node-repair",
+        used_by: &[Disruption],
+        field: Field::Switch(|s| &mut s.node_repair),
+        help: "Replace nodes that the provider's policies call unhealthy",
+    },
+    Flag {
+        name: "repair-toleration",
+        used_by: &[Disruption],
+        field: Field::TimeOrOff(|s| &mut s.repair_toleration),
+        help: "How long a node may be unhealthy, in place of the provider's times",
+    },
+    Flag {
+        name: "dry-run",
+        used_by: &[Disruption],
+        field: Field::Switch(|s| &mut s.dry_run),
+        help: "Have disruption log what it would do and change nothing; other controllers still act",
+    },
     #[cfg(feature = "kwok")]
     Flag {
         name: "kwok-heartbeat",
@@ -130,6 +186,12 @@ pub(super) fn args(controllers: &[Controller]) -> impl Iterator<Item = Arg> {
                 .value_name("DURATION")
                 .default_value(written(*field(defaults)))
                 .value_parser(move |text: &str| at_least(text, least)),
+            Field::CountOrOff(_) => {
+                arg.value_name("N").default_value("off").value_parser(|text: &str| {
+                    (text != "off").then(|| text.parse::<usize>()).transpose()
+                })
+            }
+            Field::Switch(_) => switch(arg),
             Field::TimeOrOff(field) => arg
                 .value_name("DURATION")
                 .default_value(field(defaults).map_or("off".into(), written))
@@ -148,6 +210,8 @@ pub(super) fn settings(controllers: &[Controller], matches: &ArgMatches) -> Sett
     for Flag { name, field, .. } in applicable(controllers) {
         match field {
             Field::Time(field, _) => read(matches, name, field(&mut settings)),
+            Field::CountOrOff(field) => read(matches, name, field(&mut settings)),
+            Field::Switch(field) => read(matches, name, field(&mut settings)),
             Field::TimeOrOff(field) => read(matches, name, field(&mut settings)),
         }
     }

@@ -88,12 +88,18 @@ async fn remove(context: &Context, cloud: &Cloud, orphan: &Instance) -> Result<(
     }
     let wanted =
         InstanceRef::new(&cloud.cluster_id, Some(&orphan.provider_id), orphan.claim_uid.as_deref());
-    if cloud.delete(&wanted).await? == Deletion::UnderWay {
+    // The ID may have passed to another machine since the listing, and the Nodes be that one's.
+    if !nodes.is_empty() && cloud.get(&wanted).await?.is_none() {
+        return Ok(());
+    }
+    // Nodes go first: only the instance would lead a later pass back to them.
+    for node in &nodes {
+        context.api.delete_node(node).await?;
+    }
+    // Where the Node is the instance, that has removed it already.
+    if cloud.delete(&wanted).await? == Deletion::UnderWay || !nodes.is_empty() {
         tracing::info!(provider_id = orphan.provider_id, "deleted an instance without a claim");
         metrics::instance_swept();
-        for node in &nodes {
-            context.api.delete_node(node).await?;
-        }
     }
     Ok(())
 }

@@ -42,6 +42,16 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
+    /// Writes the metadata only if the claim is unchanged. After a failure the changes are dropped,
+    /// or a later save would write them without the lock, and record what was then never done.
+    pub(crate) async fn save_metadata_if_current(&mut self) -> Result<(), Error> {
+        let outcome = self.save_metadata(Patch::new().locked()).await;
+        if outcome.is_err() {
+            self.claim.meta = self.stored.meta.clone();
+        }
+        outcome
+    }
+
     pub(crate) async fn save(&mut self) -> Result<(), Error> {
         let saved = self.context.api.update_claim(&self.stored, &self.claim).await?;
         for stage in [Stage::Launched, Stage::Registered, Stage::Initialized] {
@@ -66,7 +76,7 @@ impl<'a> Draft<'a> {
     /// which may be another process, learns of the failure.
     pub(super) async fn give_up(&mut self, reason: &'static str) -> Result<(), Error> {
         self.claim.meta.annotations.set(keys::FAILURE, reason);
-        self.save_metadata(Patch::new().locked()).await?;
+        self.save_metadata_if_current().await?;
         self.context.api.delete_claim(&self.stored).await?;
         self.is_deleted = true;
         tracing::info!(

@@ -112,14 +112,14 @@ impl Launch<'_, '_> {
         let Some(attempt) = claim.annotated_time(keys::LAUNCH_ATTEMPT) else {
             return self.create(None).await;
         };
+        // Judged before the look-up, whose answer may be as old as its start.
+        let must_wait = !self.cloud.info.idempotent && self.is_settling(attempt);
         match self.cloud.get(&self.cloud.instance_of(claim)).await? {
             Some(found) if found.state == InstanceState::Terminating => {
                 Ok(Outcome::Hopeless("garbage_collected"))
             }
             Some(found) if !found.provider_id.is_empty() => self.adopt(&found, None).await,
-            None if !self.cloud.info.idempotent && self.is_settling(attempt) => {
-                Ok(Outcome::Waiting)
-            }
+            None if must_wait => Ok(Outcome::Waiting),
             Some(_) | None => self.create(Some(attempt)).await,
         }
     }
@@ -218,7 +218,13 @@ impl Launch<'_, '_> {
         // The lock makes sure that this copy is current: not launched, and not deleted.
         let annotations = &mut self.draft.claim.meta.annotations;
         annotations.set(keys::LAUNCH_ATTEMPT, Timestamp::now().to_string());
-        self.draft.save_metadata(Patch::new().locked()).await?;
+        // If an earlier attempt may have made the machine, what was noted for that one stands.
+        for (key, value) in self.cloud.launch_annotations(&self.template).iter() {
+            if previous.is_none() || !annotations.contains(key) {
+                annotations.set(key, value);
+            }
+        }
+        self.draft.save_metadata_if_current().await?;
         let mut labelled = self.draft.claim.clone();
         labelled.meta.labels = own_labels(&labelled, &catalogue);
         let mut request = CreateRequest::new(self.template.clone(), labelled, choice);

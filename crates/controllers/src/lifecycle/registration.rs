@@ -162,7 +162,10 @@ async fn run_hooks(
 fn join(claim: &Claim, node: &mut Node) {
     node.meta.add_finalizer(keys::FINALIZER);
     // Provisioners owned their Nodes directly before there were Machines.
-    node.meta.owners.retain(|owner| owner.kind != ApiVersion::V1Alpha5.pool_kind());
+    let old = ApiVersion::V1Alpha5;
+    node.meta
+        .owners
+        .retain(|it| it.kind != old.pool_kind() || it.api_version != old.group_version());
     node.meta.set_owner(claim.as_owner());
     // A linked Node is already at work, and stays as it is.
     if claim.link().is_some() {

@@ -4,11 +4,11 @@
 use std::{sync::Arc, time::Duration};
 
 use cloudprovider::{
-    CloudProvider, CreateRequest, Error as CloudError, Instance, InstanceRef, Metered,
+    CloudProvider, CreateRequest, Error as CloudError, Instance, InstanceRef, Metered, NodeGroup,
     ProviderInfo, Template,
 };
 use cluster_state::View;
-use lifecycle_api::{Catalogue, Claim, ClassRef, NodeClass, Pool};
+use lifecycle_api::{Catalogue, Claim, ClassRef, Node, NodeClass, Pool};
 
 use super::Leadership;
 use crate::{Controller, Error, Settings};
@@ -81,6 +81,10 @@ impl Cloud {
         self.call("get the instance types", self.provider.instance_types(template)).await
     }
 
+    pub(crate) fn launch_annotations(&self, template: &Template) -> lifecycle_core::Labels {
+        self.provider.launch_annotations(template)
+    }
+
     pub(crate) async fn create(&self, request: &CreateRequest) -> Result<Instance, Error> {
         let instance = self.call("create the instance", self.provider.create(request)).await?;
         if !instance.provider_id.is_empty() {
@@ -108,6 +112,30 @@ impl Cloud {
             Err(Error::Provider(CloudError::NotFound)) => Ok(None),
             Err(error) => Err(error),
         }
+    }
+
+    /// The provider's reason, in the letters that a condition's reason may have.
+    pub(crate) async fn drift(
+        &self,
+        template: &Template,
+        claim: &Claim,
+    ) -> Result<Option<String>, Error> {
+        let reason = self.call("check for drift", self.provider.drift(template, claim)).await?;
+        Ok(reason.filter(|reason| !reason.is_empty()).map(|reason| {
+            let is_word = reason.starts_with(|c: char| c.is_ascii_alphabetic())
+                && reason.chars().all(|c| c.is_ascii_alphanumeric());
+            if is_word && reason.len() <= 128 { reason } else { "ProviderDrifted".into() }
+        }))
+    }
+
+    pub(crate) async fn group_of(&self, node: &Node) -> Result<Option<NodeGroup>, Error> {
+        let Some(groups) = self.provider.node_groups() else { return Ok(None) };
+        self.call("find a Node's group", groups.group_of(node)).await
+    }
+
+    pub(crate) async fn nodes_in_group(&self, group: &str) -> Result<Vec<String>, Error> {
+        let Some(groups) = self.provider.node_groups() else { return Ok(Vec::new()) };
+        self.call("list a group's Nodes", groups.nodes(group)).await
     }
 
     pub(crate) async fn list(&self) -> Result<Vec<Instance>, Error> {

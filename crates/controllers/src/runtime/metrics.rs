@@ -1,9 +1,9 @@
 //! Karpenter's metrics, under the names that each API version gave them.
 
 use jiff::Timestamp;
-use lifecycle_api::{ApiVersion, Claim, Node, Stage, keys};
+use lifecycle_api::{ApiVersion, Claim, DisruptionReason, Node, Stage, keys};
 use lifecycle_core::{Labels, names};
-use metrics::{Label, counter, histogram};
+use metrics::{Label, counter, gauge, histogram};
 
 use super::age;
 
@@ -97,4 +97,63 @@ pub(crate) fn pod_drained(reason: &str) {
 
 pub(crate) fn instance_swept() {
     counter!("joiner_instances_swept_total").increment(1);
+}
+
+/// What Karpenter calls a disruption in the `reason` label of a claim's metrics.
+pub(crate) fn disruption_reason(
+    claim: &Claim,
+    reason: DisruptionReason,
+    is_replaced: bool,
+) -> &'static str {
+    let (v1, deleted, replaced) = match reason {
+        DisruptionReason::Empty => ("empty", "emptiness/delete", "emptiness/replace"),
+        DisruptionReason::Expired => ("expired", "expiration/delete", "expiration/replace"),
+        _ => ("drifted", "drift/delete", "drift/replace"),
+    };
+    claim.version.pick(v1, if is_replaced { replaced } else { deleted })
+}
+
+pub(crate) fn claim_created(claim: &Claim, replaces: Option<DisruptionReason>) {
+    let version = claim.version;
+    let reason = replaces.map(|reason| disruption_reason(claim, reason, true));
+    let mut labels = labels(version, &claim.meta.labels, &[]);
+    labels
+        .push(Label::new("reason", reason.unwrap_or(version.pick("provisioned", "provisioning"))));
+    labels.extend(version.pick(Some(Label::new("min_values_relaxed", "false")), None));
+    counter!(
+        version.pick("karpenter_nodeclaims_created_total", "karpenter_machines_created"),
+        labels
+    )
+    .increment(1);
+}
+
+pub(crate) fn claim_repaired(claim: &Claim, condition: &str) {
+    if claim.version == ApiVersion::V1 {
+        let mut labels = labels(claim.version, &claim.meta.labels, &[CAPACITY_TYPE]);
+        labels.push(Label::new("condition", condition.to_owned()));
+        labels.push(Label::new("image_id", claim.status.image_id.clone()));
+        counter!("karpenter_nodeclaims_unhealthy_disrupted_total", labels).increment(1);
+    }
+}
+
+pub(crate) fn disruption_decided(claim: &Claim, reason: DisruptionReason, is_replaced: bool) {
+    let (name, decision) = (
+        disruption_reason(claim, reason, is_replaced),
+        if is_replaced { "replace" } else { "delete" },
+    );
+    match name.split_once('/') {
+        Some((method, _)) => counter!("karpenter_deprovisioning_actions_performed", "action" => name, "deprovisioner" => method),
+        None => counter!("karpenter_voluntary_disruption_decisions_total", "decision" => decision, "reason" => name, "consolidation_type" => ""),
+    }
+    .increment(1);
+}
+
+pub(crate) fn solved(took: std::time::Duration) {
+    histogram!("karpenter_scheduler_scheduling_duration_seconds", "controller" => "provisioner")
+        .record(took);
+}
+
+pub(crate) fn pods_unplaced(count: usize) {
+    gauge!("karpenter_scheduler_unschedulable_pods_count", "controller" => "provisioner")
+        .set(count as f64);
 }

@@ -28,6 +28,12 @@ impl<K: Eq + Hash + Clone> Pacer<K> {
         not_before.checked_duration_since(Instant::now()).filter(|wait| !wait.is_zero())
     }
 
+    /// How long until the next key that is waiting may go.
+    pub(crate) fn shortest_wait(&self) -> Option<Duration> {
+        let (entries, now) = (self.entries.lock(), Instant::now());
+        entries.values().filter_map(|entry| entry.not_before.checked_duration_since(now)).min()
+    }
+
     /// Whether `key` has been held back since it was last forgotten.
     pub(crate) fn knows(&self, key: &K) -> bool {
         self.entries.lock().contains_key(key)

@@ -70,6 +70,15 @@ impl Api {
         self.observe_claim(key, &self.get(Target::new(&resource, &Meta::named(&key.name))).await?)
     }
 
+    pub(crate) async fn read_node(&self, name: &str) -> Result<Arc<Node>, Error> {
+        let meta = Meta::named(name);
+        let reply = self.get(Target::new(&Kind::Node.resource_type(), &meta)).await?;
+        match self.observe(Kind::Node, &meta, &reply)? {
+            Object::Node(node) => Ok(node),
+            _ => Err(unreadable(Kind::Node, &meta, "the reply is not a Node")),
+        }
+    }
+
     pub(crate) async fn create_claim(&self, claim: &Claim) -> Result<Arc<Claim>, Error> {
         let resource = Kind::Claim(claim.version).resource_type();
         let reply = self.create(Target::new(&resource, &claim.meta), &claim.to_manifest()).await?;

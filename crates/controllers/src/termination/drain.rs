@@ -25,7 +25,7 @@ pub(super) struct Drain {
 }
 
 /// Whether a drain leaves this pod where it is.
-pub(super) fn stays(pod: &Pod, now: Timestamp) -> bool {
+pub(crate) fn stays(pod: &Pod, now: Timestamp) -> bool {
     pod.is_static()
         || keys::disrupted_taint().is_tolerated_by(&pod.spec.tolerations)
         || pod.meta.deleted.is_some_and(|due| time_left(due, STUCK_AFTER, now).is_none())

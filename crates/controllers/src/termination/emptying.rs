@@ -2,6 +2,7 @@
 
 use std::{ops::ControlFlow, sync::Arc, time::Duration};
 
+use cluster_state::Kind;
 use futures::future::join_all;
 use jiff::Timestamp;
 use lifecycle_api::{DisruptionBudget, Pod, Protection, keys};
@@ -25,7 +26,7 @@ const RECHECK: Duration = Duration::from_secs(1);
 impl Teardown<'_> {
     pub(super) async fn empty_nodes(&mut self) -> Step {
         match self.drain().await? {
-            ControlFlow::Continue(()) => self.await_volumes(),
+            ControlFlow::Continue(()) => self.await_volumes().await,
             ended => Ok(ended),
         }
     }
@@ -128,15 +129,20 @@ impl Teardown<'_> {
         join_all(drain.delete.iter().map(force)).await.into_iter().collect()
     }
 
-    fn await_volumes(&mut self) -> Step {
+    async fn await_volumes(&mut self) -> Step {
         let (context, now) = (self.context, Timestamp::now());
-        let attached: Vec<_> = {
+        let find = || -> Vec<_> {
             let view = context.cluster.view();
             self.nodes
                 .iter()
                 .flat_map(|node| volumes::blocking(&view, &node.meta.name, now))
                 .collect()
         };
+        // As with pods, the cache alone is not good enough to let the instance go.
+        if find().is_empty() && !self.is(VOLUMES_DETACHED) && !self.is_overdue(now) {
+            context.feeds.refresh(Kind::VolumeAttachment).await?;
+        }
+        let attached = find();
         let condition = |status| Condition::new(VOLUMES_DETACHED, status);
         if attached.is_empty() {
             self.set(condition(ConditionStatus::True));

@@ -12,7 +12,7 @@ use std::{convert::Infallible, fmt, sync::Arc, time::Duration};
 use cluster_state::{Change, Object, View};
 use lifecycle_api::{Claim, Key, Node, keys};
 
-pub(crate) use self::teardown::INSTANCE_TERMINATING;
+pub(crate) use self::drain::{held_by_budgets, stays as stays_in_drain};
 use self::{evictions::Evictions, teardown::Teardown};
 use crate::{
     Error,

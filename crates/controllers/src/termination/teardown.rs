@@ -129,7 +129,7 @@ impl<'a> Teardown<'a> {
             return Ok(());
         };
         claim.meta.annotations.set(keys::TERMINATION_DEADLINE, deadline.to_string());
-        draft.save_metadata(Patch::new().locked()).await?;
+        draft.save_metadata_if_current().await?;
         let (reason, message) =
             ("TerminationGracePeriodExpiring", format!("all pods will be deleted by {deadline}"));
         self.context.events.publish(Event::warning(&draft.claim, reason, &message));

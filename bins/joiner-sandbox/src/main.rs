@@ -1,0 +1,32 @@
+//! A real local control plane with Joiner and simulated machines in it.
+
+mod progress;
+mod tour;
+
+use clap::Parser;
+use controllers::cli;
+
+/// Starts a real Kubernetes control plane on loopback, runs Joiner with simulated machines in it,
+/// and applies an example pool and Deployment
+#[derive(Parser)]
+#[command(version)]
+struct Args {
+    /// Remove the example again, check that nothing is left, and exit
+    #[arg(long)]
+    once: bool,
+    /// error, warn, info or debug
+    #[arg(long, env, value_name = "LEVEL", default_value = "warn")]
+    log_level: tracing::level_filters::LevelFilter,
+}
+
+fn main() -> std::process::ExitCode {
+    let args = Args::parse();
+    cli::log_to_stderr(args.log_level, false);
+    cli::block_on(async {
+        let interrupted = cli::shutdown_signal()?;
+        tokio::select! {
+            () = interrupted => if args.once { anyhow::bail!("interrupted") } else { Ok(()) },
+            outcome = tour::run(args.once) => outcome,
+        }
+    })
+}

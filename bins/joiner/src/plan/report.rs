@@ -1,0 +1,175 @@
+//! A plan as people and programs read it.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use anyhow::{Context, Result, ensure};
+use lifecycle_api::{Catalogue, OfferingId, Pool, keys};
+use lifecycle_core::{Resources, merge};
+use scheduling::{ExistingNode, Plan, Problem};
+use serde::Serialize;
+
+use super::input::MOST;
+use crate::output::{self, Format};
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Row {
+    pool: String,
+    #[serde(flatten)]
+    offering: OfferingId,
+    price_per_hour: f64,
+    /// Without daemon pods.
+    pods: usize,
+    /// With those of daemon pods, on the nodes of a dynamic pool.
+    requests: Resources,
+    allocatable: Resources,
+}
+
+#[derive(Serialize)]
+struct Unplaced<'a> {
+    workload: &'a str,
+    pods: usize,
+    reason: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Report<'a> {
+    nodes: Vec<Row>,
+    price_per_hour: f64,
+    unplaced: Vec<Unplaced<'a>>,
+}
+
+/// The nodes that a static pool would have, `room` at most.
+pub(super) fn static_nodes(
+    pool: &Pool,
+    catalogue: &Catalogue,
+    room: usize,
+) -> Result<Vec<(Row, ExistingNode)>> {
+    let (name, requirements) = (&pool.meta.name, pool.requirements());
+    let limit = pool
+        .limits
+        .value(keys::NODES)
+        .map_or(usize::MAX, |limit| limit.units().try_into().unwrap_or(0));
+    let count = pool.replicas.unwrap_or(0).min(limit).min(room);
+    ensure!(count <= MOST, "the pool {name} has more than {MOST} replicas");
+    let suitable = catalogue.suitable(&requirements, &Resources::new());
+    let choice = suitable.iter().find(|choice| choice.offering.available);
+    let choice = choice.with_context(|| {
+        format!("no available instance type meets the requirements of the pool {name}")
+    })?;
+    let mut labels = choice.labels();
+    labels.overlay(&catalogue.derived_labels(pool.version, &requirements));
+    let allocatable = choice.instance_type.allocatable().normalized();
+    let mut node = ExistingNode::new("", labels, allocatable.clone());
+    node.taints.clone_from(&pool.template.taints);
+    merge::add_missing(&mut node.taints, &choice.instance_type.taints);
+    node.is_initialized = false;
+    let (offering, price_per_hour) = (choice.id(), choice.offering.price);
+    let row = Row {
+        pool: name.clone(),
+        offering,
+        price_per_hour,
+        pods: 0,
+        requests: Resources::new(),
+        allocatable,
+    };
+    let numbered = |index| {
+        let mut node = node.clone();
+        node.id = format!("{name}-{index}");
+        (row.clone(), node)
+    };
+    Ok((0..count).map(numbered).collect())
+}
+
+impl<'a> Report<'a> {
+    /// `nodes` are the problem's existing ones.
+    pub(super) fn new(
+        mut nodes: Vec<Row>,
+        problem: &Problem,
+        plan: &Plan,
+        workloads: &'a [Arc<str>],
+    ) -> Self {
+        for placement in &plan.placements {
+            let row = &mut nodes[placement.node];
+            row.pods += 1;
+            row.requests.add(&problem.pods[placement.pod].pod.spec.requests);
+        }
+        nodes.extend(plan.new_nodes.iter().map(|node| Row {
+            pool: node.pool.name.clone(),
+            offering: node.offering.clone(),
+            price_per_hour: node.price,
+            pods: node.pods.len(),
+            requests: node.requests.normalized(),
+            allocatable: node.allocatable.normalized(),
+        }));
+        let mut causes = BTreeMap::new();
+        for unplaced in &plan.unplaced {
+            *causes.entry((&*workloads[unplaced.pod], unplaced.reason.to_string())).or_insert(0) +=
+                1;
+        }
+        Self {
+            price_per_hour: nodes.iter().fold(0.0, |sum, node| sum + node.price_per_hour),
+            nodes,
+            unplaced: causes
+                .into_iter()
+                .map(|((workload, reason), pods)| Unplaced { workload, pods, reason })
+                .collect(),
+        }
+    }
+
+    pub(super) fn print(&self, format: Format) -> Result<()> {
+        if format == Format::Json {
+            return output::json(self);
+        }
+        // Nodes of one offering share a line.
+        let mut groups: BTreeMap<_, Vec<&Row>> = BTreeMap::new();
+        self.nodes
+            .iter()
+            .for_each(|row| groups.entry((&row.pool, &row.offering)).or_default().push(row));
+        let lines = groups.iter().map(|((pool, offering), rows)| {
+            let sum = |of: &dyn Fn(&Row) -> f64| rows.iter().map(|row| of(row)).sum::<f64>();
+            let used = |resource| {
+                let room =
+                    sum(&|row| row.allocatable.amount(resource).as_f64()).max(f64::MIN_POSITIVE);
+                format!("{:.0}%", 100.0 * sum(&|row| row.requests.amount(resource).as_f64()) / room)
+            };
+            let OfferingId { instance_type, zone, capacity_type, .. } = (*offering).clone();
+            let (pods, price) = (sum(&|row| row.pods as f64), sum(&|row| row.price_per_hour));
+            let nodes = rows.len().to_string();
+            [
+                pool.to_string(),
+                instance_type,
+                zone,
+                capacity_type,
+                nodes,
+                pods.to_string(),
+                used("cpu"),
+                used("memory"),
+                format!("{price:.4}"),
+            ]
+        });
+        if !groups.is_empty() {
+            output::table(
+                ["POOL", "TYPE", "ZONE", "CAPACITY", "NODES", "PODS", "CPU", "MEMORY", "PRICE/H"],
+                lines,
+            )?;
+            output::text("\n")?;
+        }
+        let pods: usize = self.nodes.iter().map(|row| row.pods).sum();
+        output::text(&format!(
+            "Nodes: {}. Pods placed: {pods}. Price per hour: {:.4}.\n",
+            self.nodes.len(),
+            self.price_per_hour
+        ))?;
+        if self.unplaced.is_empty() {
+            return Ok(());
+        }
+        output::text("\n")?;
+        let lines = self
+            .unplaced
+            .iter()
+            .map(|it| [it.workload.to_owned(), it.pods.to_string(), it.reason.clone()]);
+        output::table(["DOES NOT FIT", "PODS", "WHY"], lines)
+    }
+}

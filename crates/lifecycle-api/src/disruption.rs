@@ -1,0 +1,93 @@
+//! A voluntary disruption in progress, as it is stored on its claim.
+//!
+//! Disruption and provisioning may be separate processes, and either may be killed, so they talk
+//! through this one annotation: disruption sets it, and provisioning adds its answer.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{ApiVersion, Claim, Key, keys};
+
+/// Why a node is disrupted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum DisruptionReason {
+    /// It has no workload.
+    Empty,
+    /// It is too old.
+    Expired,
+    /// It no longer matches its pool.
+    Drifted,
+}
+
+/// A voluntary disruption in progress.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Disruption {
+    /// Why the node goes.
+    pub reason: DisruptionReason,
+    /// When it was chosen.
+    pub since: Timestamp,
+    /// Provisioning's answer, once there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub answer: Option<Replacement>,
+}
+
+impl Disruption {
+    /// A disruption that has no answer yet.
+    pub fn new(reason: DisruptionReason, since: Timestamp) -> Self {
+        Self { reason, since, answer: None }
+    }
+}
+
+/// Where the pods of a disrupted node will go.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Replacement {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    node_claims: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    machines: Vec<String>,
+    /// Why the node cannot be replaced, if it cannot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub blocked: Option<String>,
+}
+
+impl Replacement {
+    /// Adds a claim that must be initialized before the node is drained.
+    pub fn add(&mut self, claim: &Key) {
+        let names = claim.version.pick(&mut self.node_claims, &mut self.machines);
+        if !names.contains(&claim.name) {
+            names.push(claim.name.clone());
+        }
+    }
+
+    /// The claims that must be initialized before the node is drained.
+    pub fn claims(&self) -> impl Iterator<Item = Key> {
+        let v1 = self.node_claims.iter().map(|name| Key::new(ApiVersion::V1, name));
+        v1.chain(self.machines.iter().map(|name| Key::new(ApiVersion::V1Alpha5, name)))
+    }
+}
+
+impl Claim {
+    /// The voluntary disruption that it has been chosen for.
+    pub fn disruption(&self) -> Option<Disruption> {
+        serde_json::from_str(self.meta.annotations.get(keys::DISRUPTION)?).ok()
+    }
+
+    /// Stores or removes its disruption.
+    pub fn set_disruption(&mut self, disruption: Option<&Disruption>) {
+        match disruption {
+            Some(it) => {
+                self.meta.annotations.set(keys::DISRUPTION, serde_json::json!(it).to_string())
+            }
+            None => drop(self.meta.annotations.remove(keys::DISRUPTION)),
+        }
+    }
+
+    /// Whether it is deleting or has been chosen for disruption.
+    pub fn is_leaving(&self) -> bool {
+        self.meta.is_deleting() || self.meta.annotations.contains(keys::DISRUPTION)
+    }
+}
