@@ -5,6 +5,8 @@
 #![cfg(test)]
 
 mod bad_input;
+mod crash_points;
+mod faults;
 mod harness;
 mod lifecycle;
 mod node_control;

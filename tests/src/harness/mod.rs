@@ -3,6 +3,8 @@
 mod api;
 mod objects;
 mod programs;
+pub(crate) mod site;
+pub(crate) mod steered;
 
 use std::{sync::Arc, time::Duration};
 

@@ -1,0 +1,99 @@
+//! Joining a Node that others write to, and one that never gets ready.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use testbed::{Request, Verb};
+
+use crate::harness::{site::*, *};
+
+fn writes_taints(request: &Request) -> bool {
+    request.is(Verb::Patch, "nodes") && request.body.pointer("/spec/taints").is_some()
+}
+
+#[tokio::test]
+async fn a_startup_taint_stays_away_after_a_crash_during_registration() {
+    in_both_versions(async |site| {
+        let joiner = site.start().await;
+        let name = site.claim("a", json!({"spec": {"startupTaints": [taint("agent")]}})).await;
+        let id = site.launched(&name).await;
+        let patch = site.proxy.on(writes_taints).after_forwarding().hold();
+        site.create(&booted(&name, &id)).await;
+        patch.reached().await.unwrap();
+        drop(joiner);
+        patch.discard();
+        assert!(!is_true(&site.get_claim(&name).await, site.version.registered));
+        assert_eq!(taint_keys(&site.get("nodes", &name).await), ["agent"]);
+        site.remove_taint(&name, "agent").await;
+
+        let _joiner = site.start().await;
+        site.wait_ready(&name).await;
+        let node = site.get("nodes", &name).await;
+        assert_eq!(taint_keys(&node), [""; 0]);
+        assert_eq!(items(&node, "/metadata/ownerReferences").len(), 1);
+        assert_eq!(site.proxy.count(writes_taints), 1);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn what_a_rival_adds_while_a_node_patch_is_on_its_way_survives() {
+    in_both_versions(async |site| {
+        let _joiner = site.start().await;
+        let name = site.claim("a", json!({"spec": {"taints": [taint("dedicated")]}})).await;
+        let id = site.launched(&name).await;
+        let patch = site.proxy.on(writes_taints).hold();
+        site.create(&booted(&name, &id)).await;
+        patch.reached().await.unwrap();
+        let rival = json!({
+            "metadata": {"finalizers": ["example.com/rival"]},
+            "spec": {"taints": [taint("rival")]},
+        });
+        site.patch("nodes", &name, &rival).await;
+        patch.release();
+
+        site.wait_ready(&name).await;
+        let node = site.get("nodes", &name).await;
+        assert_eq!(taint_keys(&node), ["rival", "dedicated"]);
+        assert_eq!(node["metadata"]["finalizers"], json!(["example.com/rival", FINALIZER]));
+        assert_eq!(site.requests(writes_taints)[0].code, Some(409));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_node_that_never_initializes_names_its_blocker_and_goes_after_the_timeout() {
+    in_both_versions(async |mut site| {
+        let gpu = "example.com/gpu";
+        let mut sold = cloudprovider::InstanceType::new(
+            "gpu",
+            serde_json::from_value(json!({"cpu": "2", "pods": "110", gpu: "1"})).unwrap(),
+            vec![cloudprovider::Offering::new("zone-a", "on-demand", 1.0)],
+        );
+        sold.labels = [("kubernetes.io/os", "linux")].into_iter().collect();
+        site.cloud.set_catalogue(cloudprovider::Catalogue::new(vec![sold]));
+        let cases: [(&str, Value, &str); 2] = [
+            ("tainted", json!({"startupTaints": [taint("agent")]}), "agent:NoSchedule"),
+            ("gpu", json!({"resources": {"requests": {gpu: "1"}}}), gpu),
+        ];
+        let joiner = site.start().await;
+        for (name, spec, blocker) in &cases {
+            let name = site.claim(name, json!({"spec": spec})).await;
+            site.create(&booted(&name, &site.launched(&name).await)).await;
+            site.wait_message(&name, site.version.initialized, blocker).await;
+        }
+        site.wait_gc_passes(3).await;
+        site.assert_nothing_deleted();
+
+        drop(joiner);
+        site.settings.initialization_timeout = Some(Duration::from_secs(1));
+        let _joiner = site.start().await;
+        for (name, _, blocker) in cases {
+            let name = site.named(name);
+            assert!(site.wait_event(&name, "InitializationTimeout").await.contains(blocker));
+            site.wait_removed(&name).await;
+        }
+        assert_eq!(site.cloud.instances(), []);
+    })
+    .await;
+}

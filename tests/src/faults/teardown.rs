@@ -1,0 +1,106 @@
+//! Finalizers stay exactly as long as the instance does.
+
+use std::time::Duration;
+
+use cloudprovider::fake::Method;
+use serde_json::json;
+use testbed::{Request, Verb};
+
+use crate::harness::{site::*, *};
+
+#[tokio::test]
+async fn a_node_whose_instance_is_gone_is_not_drained() {
+    in_both_versions(async |mut site| {
+        site.settings.gc_interval = NEVER;
+        let _joiner = site.start().await;
+        let (name, id) = site.machine("a", json!({})).await;
+        let slow = json!({"spec": {"terminationGracePeriodSeconds": 3600}});
+        let pod = site.run_pod("web", &name, slow).await;
+        site.cloud.remove(&id);
+        site.set_ready(&name, "Unknown").await;
+        site.delete("nodes", &name).await;
+        site.wait_removed(&name).await;
+        assert!(!is_deleting(&site.get("pods", &pod).await));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_node_without_claim_or_instance_is_released_though_the_watch_drops() {
+    in_both_versions(async |mut site| {
+        site.settings.gc_interval = NEVER;
+        let _joiner = site.start().await;
+        let of_nodes = |request: &Request| request.resource == "nodes";
+        for is_expired in [false, true] {
+            let (name, id) = site.machine(&is_expired.to_string(), json!({})).await;
+            site.cloud.remove(&id);
+            site.purge(site.version.claims, &name).await;
+            let _silence = site.proxy.silence_watches(of_nodes);
+            site.delete("nodes", &name).await;
+            assert!(is_held_by_joiner(&site.get("nodes", &name).await));
+            let dropped = match is_expired {
+                true => site.proxy.expire_watches(of_nodes),
+                false => site.proxy.cut_watches(of_nodes),
+            };
+            assert_eq!(dropped, 1);
+            site.wait_gone("nodes", &name).await;
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn delete_is_repeated_and_finalizers_stay_until_the_instance_is_gone() {
+    in_both_versions(async |site| {
+        site.provider.ignore_deletes(1);
+        site.cloud.set_deletion_time(NEVER);
+        let _joiner = site.start().await;
+        let (name, id) = site.machine("a", json!({})).await;
+        site.delete(site.version.claims, &name).await;
+        site.wait_calls(Method::Delete, 3).await;
+
+        let (claim, node) = (site.get_claim(&name).await, site.get("nodes", &name).await);
+        assert!(is_held_by_joiner(&claim) && is_held_by_joiner(&node));
+        for kind in ["Drained", "VolumesDetached", "InstanceTerminating"] {
+            assert!(is_true(&claim, kind), "{kind}: {claim}");
+        }
+        assert_eq!(site.instance_ids(), [id]);
+        site.cloud.set_deletion_time(Duration::ZERO);
+        site.wait_removed(&name).await;
+        assert_eq!(site.cloud.instances(), []);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_new_machine_that_gets_a_deleted_ones_id_survives() {
+    in_both_versions(async |mut site| {
+        site.settings.gc_grace = NEVER;
+        site.cloud.set_deletion_time(NEVER);
+        let joiner = site.start().await;
+        let (old, id) = site.machine("old", json!({})).await;
+        site.delete(site.version.claims, &old).await;
+        site.wait_true(site.version.claims, &old, "InstanceTerminating").await;
+
+        // While Joiner is down, a launch that it had begun ends with the old machine's ID.
+        drop(joiner);
+        let attempt = json!({"joiner/launch-attempt": jiff::Timestamp::now()});
+        let new = site.claim("new", json!({"metadata": {"annotations": attempt}})).await;
+        let mut instance = site.cloud.remove(&id).unwrap();
+        instance.claim_uid = Some(text(&site.get_claim(&new).await, "/metadata/uid").into());
+        instance.state = cloudprovider::InstanceState::Running;
+        site.cloud.insert(instance.clone());
+        site.create(&booted(&new, &id)).await;
+
+        let _joiner = site.start().await;
+        site.wait_removed(&old).await;
+        site.wait_ready(&new).await;
+        site.wait_gc_passes(3).await;
+        assert_eq!(site.cloud.instances(), [instance]);
+        let node = site.get("nodes", &new).await;
+        assert!(!is_deleting(&node) && taint_keys(&node).is_empty(), "{node}");
+        assert_eq!(site.proxy.count(|it| it.verb == Verb::Delete && it.name == new), 0);
+        site.wait_total(1).await;
+    })
+    .await;
+}
