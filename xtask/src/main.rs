@@ -1,8 +1,9 @@
 //! Development tasks: `cargo xtask --help`.
 
 mod generate;
+mod soak;
 
-use std::path::Path;
+use std::{env, path::Path, process::ExitCode};
 
 use clap::Parser;
 
@@ -11,14 +12,21 @@ use clap::Parser;
 enum Task {
     /// Writes the files that are generated from the code
     Generate(generate::Args),
+    /// Runs Joiner through churn, kills and faults, and checks its rules from outside
+    Soak(soak::Args),
 }
 
 fn workspace() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
 }
 
-fn main() -> anyhow::Result<()> {
-    match Task::parse() {
-        Task::Generate(args) => generate::run(&args),
+fn main() -> anyhow::Result<ExitCode> {
+    if let Some(socket) = env::var_os(soak::relay::SOCKET_VARIABLE) {
+        return soak::relay::run(socket.as_ref());
     }
+    match Task::parse() {
+        Task::Generate(args) => generate::run(&args)?,
+        Task::Soak(args) => soak::run(&args)?,
+    }
+    Ok(ExitCode::SUCCESS)
 }

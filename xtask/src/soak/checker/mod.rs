@@ -1,0 +1,210 @@
+//! Judges the journal, entry by entry. It knows the rules and nothing of how Joiner keeps them.
+
+mod history;
+mod instances;
+mod marks;
+mod pods;
+mod pools;
+mod removal;
+mod rest;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    fmt,
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use self::history::History;
+pub(super) use self::{
+    marks::{RIVAL_FINALIZER, RIVAL_PREFIX},
+    removal::REGISTRATION_TIMEOUT,
+    rest::Rest,
+};
+use super::{
+    journal::{Entry, Fact},
+    objects::{FINALIZER, Kind, Object, Objects},
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Rule {
+    OneInstance,
+    NoUnaskedRemoval,
+    NoLostWrite,
+    PodBudgets,
+    Convergence,
+    Limits,
+    NodeBudgets,
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::OneInstance => "a claim has at most one instance, and an instance has a claim",
+            Self::NoUnaskedRemoval => "no healthy node is removed unless a user or a policy asked",
+            Self::NoLostWrite => "nothing that another writer put on a Node is lost",
+            Self::PodBudgets => "no pod goes against its disruption budget before a deadline",
+            Self::Convergence => "once faults stop, everything converges",
+            Self::Limits => "a pool's limits are never exceeded",
+            Self::NodeBudgets => "disruptions never outnumber a pool's budget",
+        })
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Violation {
+    pub(super) rule: Rule,
+    /// Whose history explains it: a claim's UID or a pool's name.
+    pub(super) subject: String,
+    pub(super) detail: String,
+}
+
+type Verdict = Result<(), Violation>;
+
+fn broken(rule: Rule, subject: &str, detail: String) -> Verdict {
+    Err(Violation { rule, subject: subject.into(), detail })
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "broken rule: {}\n{}", self.rule, self.detail)
+    }
+}
+
+impl std::error::Error for Violation {}
+
+/// What is known of one claim, also after it is gone.
+#[derive(Default)]
+struct Life {
+    claim: Arc<Value>,
+    machines: Vec<String>,
+    is_asked_for: bool,
+    /// Whether a launch followed one whose outcome Joiner did not learn.
+    was_retried: bool,
+    /// The revision at which its deletion began.
+    condemned: Option<u64>,
+    /// Whether its Node has been empty at any point since it was marked for disruption.
+    was_empty: bool,
+}
+
+struct Machine {
+    claim_uid: String,
+    provider_id: String,
+    image: u64,
+    is_alive: bool,
+    was_reclaimed: bool,
+    was_denied: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Checker {
+    objects: Objects,
+    revision: u64,
+    now: Timestamp,
+    /// By claim UID.
+    lives: HashMap<String, Life>,
+    machines: BTreeMap<String, Machine>,
+    /// Each pod as it was when it got its Node.
+    placed: HashMap<String, Arc<Value>>,
+    /// The Nodes that the rival's finalizer may leave.
+    released: HashSet<String>,
+    /// The edition of each class that was edited, and when.
+    images: HashMap<String, (u64, Timestamp)>,
+    /// When each static pool last had more claims than it asks for.
+    surplus: HashMap<String, Timestamp>,
+    history: History,
+    /// How many claims have come and gone, by why they went.
+    pub(super) endings: BTreeMap<&'static str, usize>,
+    pub(super) lives_ended: u64,
+    pub(super) forced_pods: usize,
+}
+
+impl Checker {
+    pub(super) fn judge(&mut self, entry: Entry) -> Verdict {
+        (self.revision, self.now) = (entry.revision, entry.at);
+        self.record(&entry);
+        match entry.fact {
+            Fact::Changed { kind, object, is_gone } => return self.changed(kind, &object, is_gone),
+            Fact::Launched { machine, claim_uid, provider_id, image } => {
+                return self.launched(machine, claim_uid, provider_id, image);
+            }
+            Fact::MachineDeleted { machine } => {
+                self.check_machine_deletion(&machine)?;
+                return self.check_drained(&machine, "its machine was deleted");
+            }
+            Fact::PodDeleted { pod } => return self.check_pod_deletion(&pod),
+            Fact::Ended { machine, was_reclaimed } => {
+                if let Some(machine) = self.machines.get_mut(&machine) {
+                    (machine.is_alive, machine.was_reclaimed) = (false, was_reclaimed);
+                }
+            }
+            Fact::Denied { machine } => {
+                self.machines.entry(machine).and_modify(|machine| machine.was_denied = true);
+            }
+            Fact::Asked { claim_uid } => {
+                self.lives.entry(claim_uid).or_default().is_asked_for = true
+            }
+            Fact::Reimaged { class, image } => drop(self.images.insert(class, (image, entry.at))),
+            Fact::Released { node } => drop(self.released.insert(node)),
+        }
+        Ok(())
+    }
+
+    fn changed(&mut self, kind: Kind, object: &Arc<Value>, is_gone: bool) -> Verdict {
+        if !matches!(kind, Kind::Node | Kind::Pod) {
+            self.note_surplus();
+        }
+        let before = self.objects.apply(kind, object, is_gone);
+        let was_deleting = before.as_ref().is_some_and(|it| it.is_deleting());
+        let starts_to_go = !was_deleting && (is_gone || object.is_deleting());
+        match kind {
+            Kind::Node => {
+                let Some(before) = before else { return Ok(()) };
+                self.check_marks(&before, (!is_gone).then_some(object))?;
+                if starts_to_go {
+                    self.check_node_deletion(&before)?;
+                }
+                if before.has_finalizer(FINALIZER) && (is_gone || !object.has_finalizer(FINALIZER))
+                {
+                    self.check_drained(object.name(), "its Node was released")?;
+                }
+            }
+            Kind::Pod if !object.host().is_empty() => {
+                self.placed.entry(object.name().into()).or_insert_with(|| object.clone());
+                if let Some(machine) = self.machines.get(object.host()) {
+                    self.note_emptiness(&machine.claim_uid.clone());
+                }
+            }
+            Kind::NodeClaim | Kind::Machine => {
+                let life = self.lives.entry(object.uid().into()).or_default();
+                let attempts =
+                    [&life.claim, object].map(|it| it.annotation("joiner/launch-attempt"));
+                life.was_retried |= matches!(attempts, [Some(old), Some(new)] if old != new);
+                life.claim = object.clone();
+                self.note_emptiness(object.uid());
+                if starts_to_go {
+                    self.check_claim_deletion(object.uid())?;
+                }
+                self.lives_ended += u64::from(is_gone);
+                self.check_instance_of(object, is_gone)?;
+                self.check_pool_of(object)?;
+            }
+            Kind::Pod | Kind::NodePool | Kind::Provisioner => {}
+        }
+        Ok(())
+    }
+
+    fn life_of(&self, machine: &str) -> Option<(&Machine, &Life)> {
+        let machine = self.machines.get(machine)?;
+        Some((machine, self.lives.get(&machine.claim_uid)?))
+    }
+
+    fn living_machine(&self, claim_uid: &str) -> Option<(&String, &Machine)> {
+        let names = self.lives.get(claim_uid)?.machines.iter();
+        names.filter_map(|name| self.machines.get_key_value(name)).find(|(_, it)| it.is_alive)
+    }
+}

@@ -1,0 +1,112 @@
+//! What the cluster looks like once everything has converged.
+
+use serde_json::Value;
+
+use super::{
+    Checker,
+    Rule::{Convergence, OneInstance},
+    Verdict, broken,
+    removal::{is_outdated, removes_empty_nodes},
+};
+use crate::soak::objects::{DISRUPTED_TAINT, DISRUPTION_MARK, FINALIZER, Kind, Object, amount};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(in crate::soak) enum Rest {
+    /// The workloads run.
+    Working,
+    /// Everything was scaled to zero or deleted.
+    Empty,
+}
+
+impl Checker {
+    /// Fails with the first thing that is not as it should end.
+    pub(in crate::soak) fn check_rest(&self, rest: Rest) -> Verdict {
+        for claim in self.objects.claims() {
+            let unwanted = (rest == Rest::Empty).then_some("is still there");
+            if let Some(problem) = self.claim_problem(claim).or(unwanted) {
+                return broken(
+                    Convergence,
+                    claim.uid(),
+                    format!("the claim {} {problem}", claim.name()),
+                );
+            }
+        }
+        for (name, machine) in self.machines.iter().filter(|(_, machine)| machine.is_alive) {
+            if self.objects.claims().all(|claim| claim.uid() != machine.claim_uid) {
+                return broken(OneInstance, &machine.claim_uid, format!("{name} has no claim"));
+            }
+        }
+        for node in self.objects.all(Kind::Node) {
+            if let Some(problem) = self.node_problem(node) {
+                let detail = format!("the Node {} {problem}", node.name());
+                return broken(Convergence, self.subject_of(node.name()), detail);
+            }
+        }
+        if let Some(pod) = self.objects.all(Kind::Pod).find(|pod| pod.host().is_empty()) {
+            let pool = pod.label("app").unwrap_or_default();
+            return broken(Convergence, pool, format!("the pod {} has no Node", pod.name()));
+        }
+        self.objects.pools().try_for_each(|pool| self.check_totals(pool))
+    }
+
+    fn claim_problem(&self, claim: &Value) -> Option<&'static str> {
+        if claim.is_deleting() {
+            return Some("is stuck in deletion");
+        }
+        let Some((node, _)) = self.living_machine(claim.uid()) else {
+            return Some("has no machine");
+        };
+        let pool = self.objects.pool_of(claim);
+        let is_empty = self.objects.pods_on(node).next().is_none();
+        let problems = [
+            (!claim.is("Initialized") && !claim.is("MachineInitialized"), "is not initialized"),
+            (claim.text("/status/nodeName") != node, "does not name its Node"),
+            (self.objects.get(Kind::Node, node).is_none(), "has no Node"),
+            (claim.annotation(DISRUPTION_MARK).is_some(), "is still marked for disruption"),
+            (pool.is_some_and(|pool| is_outdated(claim, pool)), "has drifted"),
+            (pool.is_some_and(|pool| is_empty && removes_empty_nodes(pool)), "is empty"),
+        ];
+        problems.into_iter().find_map(|(applies, problem)| applies.then_some(problem))
+    }
+
+    fn node_problem(&self, node: &Value) -> Option<&'static str> {
+        let Some(machine) = self.machines.get(node.name()).filter(|it| it.is_alive) else {
+            return Some("has no machine");
+        };
+        let owners = node.items("/metadata/ownerReferences").iter();
+        let owners = owners.filter(|it| it.text("/apiVersion").starts_with("karpenter.sh/"));
+        let problems = [
+            (node.is_deleting(), "is stuck in deletion"),
+            (node.has_taint(DISRUPTED_TAINT), "is still tainted"),
+            (!node.has_finalizer(FINALIZER), "has no finalizer"),
+            (
+                !owners.map(|it| it.text("/uid")).eq([&*machine.claim_uid]),
+                "is not owned by its claim alone",
+            ),
+        ];
+        problems.into_iter().find_map(|(applies, problem)| applies.then_some(problem))
+    }
+
+    fn check_totals(&self, pool: &Value) -> Verdict {
+        let name = pool.name();
+        let nodes: Vec<_> =
+            self.objects.all(Kind::Node).filter(|it| it.pool() == Some(name)).collect();
+        let (stated, count) = (&pool["status"]["resources"], Some(nodes.len() as u64));
+        let sum = |key| nodes.iter().map(|node| amount(&node["status"]["capacity"][key])).sum();
+        let mut totals =
+            ["cpu", "memory", "pods"].map(|key| (key, &stated[key], sum(key))).to_vec();
+        if pool["kind"] == "NodePool" {
+            totals.push(("nodes", &stated["nodes"], count));
+            totals.push(("status.nodes", &pool["status"]["nodes"], count));
+        }
+        totals.extend(pool["spec"].get("replicas").map(|replicas| ("replicas", replicas, count)));
+        match totals.into_iter().find(|(_, stated, recount)| amount(stated) != *recount) {
+            Some((key, stated, recount)) => broken(
+                Convergence,
+                name,
+                format!("{name} states {key} {stated}; a recount gives {recount:?}"),
+            ),
+            None => Ok(()),
+        }
+    }
+}

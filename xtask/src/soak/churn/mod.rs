@@ -1,0 +1,7 @@
+//! What users and other controllers do to the cluster meanwhile.
+
+pub(super) mod claims;
+pub(super) mod fleet;
+pub(super) mod rival;
+
+const CHURN: &str = "churn";

@@ -1,0 +1,87 @@
+//! Another controller that writes to the Nodes.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use anyhow::{Context, Result};
+use fastrand::Rng;
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::CHURN;
+use crate::soak::{
+    checker::{RIVAL_FINALIZER, RIVAL_PREFIX},
+    journal::Fact,
+    objects::{Kind, Object},
+    world::{Dice, World},
+};
+
+/// A startup taint of hand-made claims, which the rival removes as its agent would.
+pub(super) const STARTUP_TAINT: &str = "soak.test/starting";
+
+pub(in crate::soak) struct Rival<'a> {
+    world: &'a World,
+    /// It must exist, or Kubernetes would take it off the Nodes.
+    owner: Value,
+    marks: AtomicU64,
+}
+
+impl<'a> Rival<'a> {
+    pub(in crate::soak) async fn new(world: &'a World) -> Result<Self> {
+        let owner = world.api.get("/api/v1/namespaces/default").await?.context("no namespace")?;
+        let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": owner.name(), "uid": owner.uid()});
+        Ok(Self { world, owner, marks: AtomicU64::new(0) })
+    }
+
+    /// Leaves one of everything on a Node.
+    pub(in crate::soak) async fn mark(&self, name: &str) -> Result<()> {
+        let (api, url) = (&self.world.api, Kind::Node.url_of(name));
+        let key = format!("{RIVAL_PREFIX}{}", self.marks.fetch_add(1, Ordering::Relaxed));
+        let condition = json!({"status": {"conditions": [{"type": key, "status": "True"}]}});
+        let Some(node) = api.extend(&format!("{url}/status"), &condition).await? else {
+            return Ok(());
+        };
+        let mut taints = node.items("/spec/taints").to_vec();
+        taints.push(json!({"key": key, "effect": "PreferNoSchedule"}));
+        let mut patch = taint_patch(&node, &taints);
+        let metadata = &mut patch["metadata"];
+        metadata["labels"] = json!({&key: "here"});
+        metadata["annotations"] = json!({&key: "here"});
+        metadata["ownerReferences"] = json!([self.owner]);
+        if !node.is_deleting() {
+            metadata["finalizers"] = json!([RIVAL_FINALIZER]);
+        }
+        if api.extend(&url, &patch).await?.is_some() {
+            self.world.count(CHURN, "rival writes");
+        }
+        Ok(())
+    }
+
+    pub(in crate::soak) async fn run(&self, mut rng: Rng) -> Result<()> {
+        let api = &self.world.api;
+        loop {
+            sleep(rng.millis(100..500)).await;
+            let nodes: Vec<_> = self.world.objects.lock().all(Kind::Node).cloned().collect();
+            if let Some(node) = rng.choice(&nodes).filter(|_| self.world.is_stormy()) {
+                self.mark(node.name()).await?;
+            }
+            for node in nodes.iter().filter(|_| rng.percent(30)) {
+                let url = Kind::Node.url_of(node.name());
+                if node.is_deleting() && node.has_finalizer(RIVAL_FINALIZER) {
+                    self.world.cause(Fact::Released { node: node.name().into() });
+                    let metadata =
+                        json!({"$deleteFromPrimitiveList/finalizers": [RIVAL_FINALIZER]});
+                    api.extend(&url, &json!({"metadata": metadata})).await?;
+                } else if node.has_taint(STARTUP_TAINT) {
+                    let mut taints = node.items("/spec/taints").to_vec();
+                    taints.retain(|taint| taint["key"] != STARTUP_TAINT);
+                    api.extend(&url, &taint_patch(node, &taints)).await?;
+                }
+            }
+        }
+    }
+}
+
+/// Taints are replaced as a whole, so the patch is locked.
+fn taint_patch(node: &Value, taints: &[Value]) -> Value {
+    json!({"metadata": {"resourceVersion": node.revision().to_string()}, "spec": {"taints": taints}})
+}

@@ -1,0 +1,132 @@
+//! The verbs of the exec protocol.
+
+use std::time::Instant;
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+use super::{
+    Answer, Cloud, Refusal, State,
+    machine::{Boot, Machine, capacity},
+};
+use crate::soak::{
+    journal::Fact,
+    objects::{Object, SIZES},
+    world::Dice,
+};
+
+impl Cloud {
+    pub(super) fn answer(&self, verb: &str, input: &Value) -> Answer {
+        let state = &mut *self.state.lock();
+        match verb {
+            "info" => Ok(
+                json!({"name": "soak", "providerIDPrefix": "soak://", "idempotent": self.is_idempotent}),
+            ),
+            "instance-types" => Ok(SIZES.into_iter().map(instance_type).collect()),
+            "create" => self.create(state, input),
+            "get" => self.get(state, input),
+            "list" => Ok(self.list(state)),
+            "delete" => self.delete(state, input),
+            _ => Err(Refusal::Internal),
+        }
+    }
+
+    fn create(&self, state: &mut State, order: &Value) -> Answer {
+        let State { rng, machines, made, freed_id, .. } = state;
+        let earlier = machines.values_mut().find(|it| it.order["claimUID"] == order["claimUID"]);
+        if let Some(earlier) = earlier.filter(|it| self.is_idempotent || it.is_resumable) {
+            if earlier.boot == Boot::Unfinished {
+                earlier.boot = self.plan_boot(rng, earlier.visible_from);
+            }
+            return Ok(earlier.instance());
+        }
+        // Joiner shuns such an offering for minutes, so without one safe zone no pool would grow.
+        if order["zone"] == "a" && self.lies(rng, 10, "insufficient capacity") {
+            return Err(Refusal::InsufficientCapacity);
+        }
+
+        *made += 1;
+        let mut machine = Machine::new(format!("m{made:05}"), order.clone());
+        if let Some(id) = freed_id.take().filter(|_| self.lies(rng, 30, "reused ID")) {
+            (machine.provider_id, machine.has_reused_id) = (id, true);
+        }
+        if self.lies(rng, 15, "new machine out of sight") {
+            machine.visible_from += rng.millis(100..1000);
+        }
+        machine.boots_ready = rng.percent(80);
+        machine.is_resumable = self.lies(rng, 5, "create in two steps");
+        machine.boot = if machine.is_resumable {
+            Boot::Unfinished
+        } else {
+            self.plan_boot(rng, machine.visible_from)
+        };
+        self.world.cause(Fact::Launched {
+            machine: machine.name.clone(),
+            claim_uid: order.text("/claimUID").into(),
+            provider_id: machine.provider_id.clone(),
+            image: order["nodeClass"]["spec"]["image"].as_u64().unwrap_or_default(),
+        });
+        let instance = machine.instance();
+        machines.insert(machine.name.clone(), machine);
+        Ok(instance)
+    }
+
+    fn plan_boot(&self, rng: &mut Rng, visible_from: Instant) -> Boot {
+        if self.lies(rng, 2, "no boot") {
+            return Boot::Never;
+        }
+        let delay = if self.lies(rng, 15, "late boot") { 1000..6000 } else { 0..400 };
+        Boot::At(visible_from.max(Instant::now()) + rng.millis(delay))
+    }
+
+    /// By ID it gives whichever machine has that ID now, and leaves the comparing to Joiner.
+    fn get(&self, state: &mut State, input: &Value) -> Answer {
+        let id = input["providerID"].as_str();
+        let is_meant = |it: &&Machine| match id {
+            Some(id) => it.provider_id == id && it.boot != Boot::Unfinished,
+            None => it.order["claimUID"] == input["claimUID"],
+        };
+        let found = state.machines.values().filter(|it| it.is_visible()).find(is_meant);
+        let found = found.ok_or(Refusal::NotFound)?;
+        let has_witness = found.boot == Boot::Done && found.boots_ready && !found.has_reused_id;
+        if id.is_some() && has_witness && self.lies(&mut state.rng, 4, "false not found") {
+            self.world.cause(Fact::Denied { machine: found.name.clone() });
+            return Err(Refusal::NotFound);
+        }
+        Ok(found.instance())
+    }
+
+    fn list(&self, State { rng, machines, .. }: &mut State) -> Value {
+        let share = if self.lies(rng, 15, "empty listing") {
+            0
+        } else if self.lies(rng, 20, "partial listing") {
+            50
+        } else {
+            100
+        };
+        let shown = machines.values().filter(|it| it.is_visible() && rng.percent(share));
+        shown.map(Machine::instance).collect()
+    }
+
+    fn delete(&self, State { rng, machines, .. }: &mut State, input: &Value) -> Answer {
+        let is_meant = |it: &&mut Machine| {
+            input["providerID"].as_str().is_none_or(|id| id.is_empty() || it.provider_id == id)
+                && input["claimUID"].as_str().is_none_or(|uid| it.order["claimUID"] == uid)
+        };
+        let machine = machines.values_mut().find(is_meant).ok_or(Refusal::NotFound)?;
+        if machine.ends_at.is_none() {
+            self.world.deed(Fact::MachineDeleted { machine: machine.name.clone() });
+            if !self.lies(rng, 8, "ignored delete") {
+                let delay = if self.lies(rng, 15, "slow delete") { 1000..5000 } else { 0..100 };
+                machine.ends_at = Some(Instant::now() + rng.millis(delay));
+            }
+        }
+        Ok(json!({}))
+    }
+}
+
+fn instance_type((name, cpus): (&str, u64)) -> Value {
+    let offerings =
+        ["a", "b"].map(|zone| json!({"zone": zone, "capacityType": "on-demand", "price": cpus}));
+    json!({"name": name, "capacity": capacity(cpus), "offerings": offerings})
+}

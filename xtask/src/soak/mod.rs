@@ -1,0 +1,222 @@
+//! Runs two replicas of Joiner through churn, kills and faults, and checks its rules from outside.
+//!
+//! A storm comes first. Then the faults stop and everything must converge, once with the workloads
+//! running and once with nothing left.
+
+mod api;
+mod api_faults;
+mod checker;
+mod churn;
+mod cloud;
+mod journal;
+mod objects;
+mod observer;
+pub(crate) mod relay;
+mod replicas;
+mod world;
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, bail, ensure};
+use fastrand::Rng;
+use futures::future::try_join_all;
+use lifecycle_api::ApiVersion;
+use parking_lot::Mutex;
+use testbed::ControlPlane;
+use tokio::{
+    net::UnixListener,
+    sync::mpsc::unbounded_channel,
+    time::{Instant, sleep},
+};
+
+use self::{
+    api::Api,
+    checker::{Checker, Rest, Violation},
+    churn::{claims, fleet, rival::Rival},
+    cloud::Cloud,
+    objects::Kind,
+    replicas::{KILLS, Programs, Replicas},
+    world::World,
+};
+
+const POLL: Duration = Duration::from_millis(250);
+/// Generous for a busy machine; a run that converges does not wait for it.
+const CONVERGENCE_TIMEOUT: Duration = Duration::from_mins(4);
+/// How long a state must last to count as rest.
+const REST: Duration = Duration::from_secs(3);
+/// A storm in which no claim ends for so long has stalled.
+const STALL: Duration = Duration::from_mins(3);
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Drives every random choice, though not the timing. With an even one the cloud's create is
+    /// idempotent, and the replicas share one Lease instead of one for each controller
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// How long the faults and the churn last at least
+    #[arg(long, default_value = "1", value_parser = minutes)]
+    minutes: Duration,
+    /// Go on until so many claims have come and gone
+    #[arg(long, default_value_t = 0)]
+    lives: u64,
+    /// Go on until the replicas have been killed so often
+    #[arg(long, default_value_t = 0)]
+    kills: u64,
+}
+
+fn minutes(text: &str) -> Result<Duration> {
+    Ok(Duration::try_from_secs_f64(text.parse::<f64>()? * 60.0)?)
+}
+
+pub(crate) fn run(args: &Args) -> Result<()> {
+    let programs = Programs::build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime
+        .block_on(soak(args, programs))
+        .context(format!("the soak failed with --seed {}", args.seed))
+}
+
+async fn soak(args: &Args, programs: Programs) -> Result<()> {
+    let crds = ApiVersion::ALL.iter().flat_map(|version| lifecycle_api::crds(*version));
+    let plane = ControlPlane::builder().controller_manager().scheduler();
+    let plane = plane.crds(crds.chain(lifecycle_api::class_crds())).start().await?;
+    programs.copy_to(plane.dir())?;
+    println!("seed {}; the logs are in {} while it runs", args.seed, plane.dir().display());
+
+    let (mut rng, is_even) = (Rng::with_seed(args.seed), args.seed.is_multiple_of(2));
+    let (deeds, unfiled) = unbounded_channel();
+    let world = Arc::new(World::new(Api(plane.client()), deeds));
+    let cloud = Cloud::new(world.clone(), rng.fork(), is_even);
+    let socket = plane.dir().join("cloud.sock");
+    let listener = UnixListener::bind(&socket)?;
+    let _kubelet = replicas::start_kubelet(&plane)?;
+    let soak = Soak {
+        args,
+        world: &world,
+        replicas: Replicas::new(&plane, &world, socket, is_even).await?,
+        rival: Rival::new(&world).await?,
+        checker: Mutex::default(),
+    };
+
+    let start = world.api.revision().await?;
+    let (for_replicas, for_rival) = (rng.fork(), rng.fork());
+    let surroundings = async {
+        tokio::try_join!(
+            try_join_all(Kind::ALL.map(|kind| observer::watch(&world, kind, start))),
+            observer::file_deeds(&world, unfiled),
+            cloud.serve(listener),
+            cloud.run_machines(),
+            cloud.clear_remains(),
+            soak.replicas.run(&world, for_replicas),
+            soak.rival.run(for_rival),
+        )
+    };
+    let outcome = tokio::select! {
+        ended = surroundings => ended.map(drop),
+        outcome = soak.run(rng) => outcome,
+    };
+    soak.report(outcome.as_ref().err().and_then(|error| error.downcast_ref()));
+    outcome.inspect(|()| println!("no rule was broken"))
+}
+
+struct Soak<'a> {
+    args: &'a Args,
+    world: &'a World,
+    replicas: Replicas,
+    rival: Rival<'a>,
+    checker: Mutex<Checker>,
+}
+
+impl Soak<'_> {
+    async fn run(&self, mut rng: Rng) -> Result<()> {
+        let world = self.world;
+        fleet::create(world).await?;
+        world.set_stormy(true);
+        tokio::try_join!(
+            self.storm(),
+            claims::run(world, rng.fork()),
+            fleet::run(world, rng.fork()),
+            api_faults::run(world, &self.replicas, &self.rival, rng.fork()),
+        )?;
+        // So few pods leave room under the limits for every replacement.
+        fleet::scale_all(world, 3).await?;
+        self.converge(Rest::Working).await?;
+        fleet::scale_all(world, 0).await?;
+        claims::delete_all(world).await?;
+        self.converge(Rest::Empty).await
+    }
+
+    /// Judges what is certain by now, and returns how many claims have come and gone.
+    fn judge(&self) -> Result<u64, Violation> {
+        let (mut checker, mut entries) =
+            (self.checker.lock(), self.world.journal.lock().take_certain());
+        entries.try_for_each(|entry| checker.judge(entry))?;
+        Ok(checker.lives_ended)
+    }
+
+    async fn storm(&self) -> Result<()> {
+        let (args, began) = (self.args, Instant::now());
+        let (mut progress, mut reported) = ((0, began), began);
+        loop {
+            sleep(POLL).await;
+            let (lives, kills) = (self.judge()?, self.world.total(KILLS));
+            if lives > progress.0 {
+                progress = (lives, Instant::now());
+            }
+            ensure!(progress.1.elapsed() < STALL, "no claim has ended for {STALL:?}");
+            let is_over =
+                began.elapsed() >= args.minutes && lives >= args.lives && kills >= args.kills;
+            if is_over || reported.elapsed() >= Duration::from_mins(1) {
+                reported = Instant::now();
+                println!("{} s: {lives} claim lives, {kills} kills", began.elapsed().as_secs());
+            }
+            if is_over {
+                self.world.set_stormy(false);
+                return Ok(());
+            }
+        }
+    }
+
+    async fn converge(&self, rest: Rest) -> Result<()> {
+        let (began, mut disturbed) = (Instant::now(), Instant::now());
+        while disturbed.elapsed() < REST {
+            self.catch_up().await?;
+            if let Err(violation) = self.checker.lock().check_rest(rest) {
+                disturbed = Instant::now();
+                if began.elapsed() >= CONVERGENCE_TIMEOUT {
+                    bail!(violation);
+                }
+            }
+        }
+        println!("at rest ({rest:?}) after {} s", (disturbed - began).as_secs());
+        Ok(())
+    }
+
+    /// Judges everything up to now. A quiet watch does not say how far it has come, so each is
+    /// compared with a fresh list.
+    async fn catch_up(&self) -> Result<()> {
+        sleep(POLL * 2).await;
+        try_join_all(Kind::ALL.map(|kind| observer::confirm(self.world, kind))).await?;
+        Ok(self.judge().map(drop)?)
+    }
+
+    fn report(&self, violation: Option<&Violation>) {
+        let checker = self.checker.lock();
+        if let Some(Violation { subject, .. }) = violation {
+            println!(
+                "--- the history of {subject} ---\n{}",
+                checker.history_of(subject).join("\n")
+            );
+            let log = self.replicas.logged(&checker.names_of(subject));
+            println!(
+                "--- in Joiner's logs ---\n{}\n---",
+                log[log.len().saturating_sub(40)..].join("\n")
+            );
+        }
+        for (reason, claims) in &checker.endings {
+            self.world.add("claim lives", reason, *claims);
+        }
+        self.world.add("pods deleted at a deadline", "requests", checker.forced_pods);
+        print!("{}", self.world.summary());
+    }
+}
