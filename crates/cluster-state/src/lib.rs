@@ -20,6 +20,7 @@
 //! ```
 
 mod cluster;
+mod compact;
 mod decode;
 mod feeds;
 mod host;

@@ -1,14 +1,12 @@
 //! The cached objects at one moment, with their indexes.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::{collections::HashMap, sync::Arc};
 
-use lifecycle_api::{ApiVersion, Claim, Key, Node, Pod, PodSpec, Pool, keys};
+use lifecycle_api::{ApiVersion, Claim, Key, Node, Pod, Pool, keys};
 
 use crate::{
     Cached, Change, Kind, Object, Totals,
+    compact::Compactor,
     index::Index,
     table::{self, Table},
     totals,
@@ -23,9 +21,7 @@ pub struct View {
     claims_by_pool: Index<Key, Claim>,
     pods_by_node: Index<Box<str>, Pod>,
     totals: HashMap<Key, Totals>,
-    pod_specs: HashSet<Arc<PodSpec>>,
-    /// Unused pod specs are dropped when there are this many specs in all.
-    pod_spec_limit: usize,
+    compactor: Compactor,
 }
 
 impl View {
@@ -137,9 +133,7 @@ impl View {
 
     /// Replaces or removes one object, and keeps the indexes and the sums in step.
     pub(crate) fn replace(&mut self, kind: Kind, path: &str, mut after: Option<Object>) -> Change {
-        if let Some(Object::Pod(pod)) = &mut after {
-            self.share_spec(Arc::make_mut(pod));
-        }
+        after.iter_mut().for_each(|object| self.compactor.compact(object));
         let before = self.object(kind, path).cloned();
         let mut machines: Vec<_> = before.iter().chain(&after).filter_map(Machine::of).collect();
         machines.dedup();
@@ -196,18 +190,6 @@ impl View {
             }
             touched.push(pool);
         }
-    }
-
-    fn share_spec(&mut self, pod: &mut Pod) {
-        if let Some(shared) = self.pod_specs.get(&pod.spec) {
-            pod.spec = shared.clone();
-            return;
-        }
-        if self.pod_specs.len() >= self.pod_spec_limit {
-            self.pod_specs.retain(|spec| Arc::strong_count(spec) > 1);
-            self.pod_spec_limit = 2 * self.pod_specs.len() + 64;
-        }
-        self.pod_specs.insert(pod.spec.clone());
     }
 }
 

@@ -32,7 +32,7 @@ pub struct Claim {
 }
 
 /// The node that a claim asks for.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct ClaimSpec {
     /// The provider's settings. A Machine may have none.

@@ -34,7 +34,7 @@ impl ClassKind {
 }
 
 /// Names a node class. A v1alpha5 reference may leave the group and the kind empty.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct ClassRef {
     /// Its group and kind.

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use crate::{ClaimStatus, v1::ResourceRequests};
 
 /// A JSON object that Joiner passes on without reading it.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct FreeForm(pub Map<String, Value>);
 

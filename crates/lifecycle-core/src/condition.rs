@@ -138,6 +138,11 @@ impl Conditions {
         self.0.is_empty()
     }
 
+    /// Gives back spare memory.
+    pub fn shrink_to_fit(&mut self) {
+        self.0.shrink_to_fit();
+    }
+
     /// Removes the condition of this type.
     pub fn remove(&mut self, kind: &str) {
         self.0.retain(|condition| condition.kind != kind);

@@ -19,6 +19,7 @@
 //! ```
 
 mod condition;
+mod intern;
 mod map;
 pub mod merge;
 mod meta;
@@ -32,6 +33,7 @@ mod taint;
 pub mod text;
 
 pub use condition::{Condition, ConditionStatus, ConditionStyle, Conditions, Stamp};
+pub use intern::{Interner, MapInterner};
 pub use map::{Labels, SortedMap};
 pub use meta::{Meta, OwnerRef};
 pub use patch::Patch;

@@ -1,29 +1,36 @@
 //! A compact map for the few dozen entries that a label or resource map holds.
 
-use std::{fmt, marker::PhantomData};
+use std::{fmt, marker::PhantomData, sync::Arc};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// Labels or annotations.
-pub type Labels = SortedMap<Box<str>>;
+pub type Labels = SortedMap<Arc<str>>;
 
-/// A map from text to `V`, in key order. It is one allocation, since caches hold very many.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct SortedMap<V>(Vec<(Box<str>, V)>);
+pub(crate) type Entries<V> = Vec<(Arc<str>, V)>;
+
+/// A map from text to `V`, in key order. Caches hold very many, so clones share their entries
+/// until one is changed.
+#[derive(Clone)]
+pub struct SortedMap<V>(pub(crate) Option<Arc<Entries<V>>>);
 
 impl<V> SortedMap<V> {
     /// An empty map.
     pub const fn new() -> Self {
-        Self(Vec::new())
+        Self(None)
+    }
+
+    fn slice(&self) -> &[(Arc<str>, V)] {
+        self.0.as_deref().map_or(&[], Vec::as_slice)
     }
 
     fn position(&self, key: &str) -> Result<usize, usize> {
-        self.0.binary_search_by(|(candidate, _)| (**candidate).cmp(key))
+        self.slice().binary_search_by(|(candidate, _)| (**candidate).cmp(key))
     }
 
     /// The value under `key`.
     pub fn value(&self, key: &str) -> Option<&V> {
-        self.position(key).ok().map(|at| &self.0[at].1)
+        self.position(key).ok().map(|at| &self.slice()[at].1)
     }
 
     /// Whether `key` is present.
@@ -31,27 +38,9 @@ impl<V> SortedMap<V> {
         self.position(key).is_ok()
     }
 
-    /// Adds or replaces an entry.
-    pub fn set(&mut self, key: &str, value: impl Into<V>) {
-        match self.position(key) {
-            Ok(at) => self.0[at].1 = value.into(),
-            Err(at) => self.0.insert(at, (key.into(), value.into())),
-        }
-    }
-
-    /// Removes an entry and returns its value.
-    pub fn remove(&mut self, key: &str) -> Option<V> {
-        self.position(key).ok().map(|at| self.0.remove(at).1)
-    }
-
-    /// Keeps the entries that `keep` accepts.
-    pub fn retain(&mut self, mut keep: impl FnMut(&str, &V) -> bool) {
-        self.0.retain(|(key, value)| keep(key, value));
-    }
-
     /// The entries in key order.
     pub fn entries(&self) -> impl Iterator<Item = (&str, &V)> {
-        self.0.iter().map(|(key, value)| (&**key, value))
+        self.slice().iter().map(|(key, value)| (&**key, value))
     }
 
     /// The keys in order.
@@ -61,19 +50,40 @@ impl<V> SortedMap<V> {
 
     /// The number of entries.
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.slice().len()
     }
 
     /// Whether there is no entry.
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.slice().is_empty()
+    }
+}
+
+impl<V: Clone> SortedMap<V> {
+    fn own(&mut self) -> &mut Entries<V> {
+        Arc::make_mut(self.0.get_or_insert_default())
+    }
+
+    /// Adds or replaces an entry.
+    pub fn set(&mut self, key: &str, value: impl Into<V>) {
+        match self.position(key) {
+            Ok(at) => self.own()[at].1 = value.into(),
+            Err(at) => self.own().insert(at, (key.into(), value.into())),
+        }
+    }
+
+    /// Removes an entry and returns its value.
+    pub fn remove(&mut self, key: &str) -> Option<V> {
+        self.position(key).ok().map(|at| self.own().remove(at).1)
+    }
+
+    /// Keeps the entries that `keep` accepts.
+    pub fn retain(&mut self, mut keep: impl FnMut(&str, &V) -> bool) {
+        self.own().retain(|(key, value)| keep(key, value));
     }
 
     /// Copies every entry of `stronger` over this map's.
-    pub fn overlay(&mut self, stronger: &Self)
-    where
-        V: Clone,
-    {
+    pub fn overlay(&mut self, stronger: &Self) {
         for (key, value) in stronger.entries() {
             self.set(key, value.clone());
         }
@@ -103,6 +113,20 @@ impl<V> Default for SortedMap<V> {
     }
 }
 
+impl<V: PartialEq> PartialEq for SortedMap<V> {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self.slice(), other.slice()) || self.slice() == other.slice()
+    }
+}
+
+impl<V: Eq> Eq for SortedMap<V> {}
+
+impl<V: std::hash::Hash> std::hash::Hash for SortedMap<V> {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.slice().hash(state);
+    }
+}
+
 impl<V: fmt::Debug> fmt::Debug for SortedMap<V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_map().entries(self.entries()).finish()
@@ -110,15 +134,15 @@ impl<V: fmt::Debug> fmt::Debug for SortedMap<V> {
 }
 
 /// Of two entries with one key, the later wins.
-impl<K: Into<Box<str>>, T: Into<V>, V> FromIterator<(K, T)> for SortedMap<V> {
+impl<K: Into<Arc<str>>, T: Into<V>, V> FromIterator<(K, T)> for SortedMap<V> {
     fn from_iter<I: IntoIterator<Item = (K, T)>>(entries: I) -> Self {
-        let mut entries: Vec<(Box<str>, V)> =
+        let mut entries: Entries<V> =
             entries.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
         entries.reverse();
         entries.sort_by(|a, b| a.0.cmp(&b.0));
         entries.dedup_by(|a, b| a.0 == b.0);
         entries.shrink_to_fit();
-        Self(entries)
+        Self((!entries.is_empty()).then(|| Arc::new(entries)))
     }
 }
 
@@ -130,8 +154,8 @@ impl<V: Serialize> Serialize for SortedMap<V> {
 
 impl<'de, V: Deserialize<'de>> Deserialize<'de> for SortedMap<V> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Entries<V>(PhantomData<V>);
-        impl<'de, V: Deserialize<'de>> de::Visitor<'de> for Entries<V> {
+        struct Reader<V>(PhantomData<V>);
+        impl<'de, V: Deserialize<'de>> de::Visitor<'de> for Reader<V> {
             type Value = SortedMap<V>;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -139,10 +163,10 @@ impl<'de, V: Deserialize<'de>> Deserialize<'de> for SortedMap<V> {
             }
 
             fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-                std::iter::from_fn(|| map.next_entry::<Box<str>, V>().transpose()).collect()
+                std::iter::from_fn(|| map.next_entry::<Arc<str>, V>().transpose()).collect()
             }
         }
-        deserializer.deserialize_map(Entries(PhantomData))
+        deserializer.deserialize_map(Reader(PhantomData))
     }
 }
 

@@ -150,7 +150,7 @@ fn instance_type(group: &str, shape: &Node, available: bool) -> InstanceType {
     labels.retain(|key, _| names::current_key(key) != names::INSTANCE_TYPE);
 
     let price = types::price(&shape.capacity, &capacity_type);
-    let mut offering = Offering::new(zone, capacity_type, price);
+    let mut offering = Offering::new(&*zone, &*capacity_type, price);
     offering.available = available;
     let mut it =
         InstanceType::new(marks::label_value(group), shape.capacity.clone(), vec![offering]);

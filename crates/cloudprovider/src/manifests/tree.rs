@@ -81,12 +81,15 @@ fn read_field<'de, A: MapAccess<'de>>(
         ("metadata", "managedFields") | ("status", "images") => {
             map.next_value::<IgnoredAny>().map(|_| Value::Null)?
         }
-        ("metadata", "labels" | "annotations") => {
+        ("metadata" | "spec", "labels" | "annotations")
+        | ("spec", "nodeSelector")
+        | (_, "matchLabels") => {
             let entries: Option<std::collections::BTreeMap<String, _>> = map.next_value()?;
             entries.into_iter().flatten().map(|(key, value)| (key, text(value))).collect()
         }
         ("metadata", "name" | "namespace" | "uid" | "resourceVersion")
         | ("taints" | "startupTaints" | "tolerations", "key" | "value")
+        | ("budgets", "nodes")
         | ("conditions", "status") => map.next_value::<Option<String>>()?.into(),
         ("requirements" | "Requirements" | "matchExpressions", "values") => {
             map.next_value::<Option<Vec<String>>>()?.into()

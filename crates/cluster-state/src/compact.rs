@@ -1,0 +1,44 @@
+//! Shrinks objects on their way into the cache. Replicas and the nodes of one pool differ in
+//! little but their names, so most of what they hold can be shared.
+
+use std::sync::Arc;
+
+use lifecycle_api::{ClaimSpec, PodSpec};
+use lifecycle_core::{Interner, MapInterner};
+
+use crate::Object;
+
+#[derive(Debug, Default)]
+pub(crate) struct Compactor {
+    maps: MapInterner,
+    pod_specs: Interner<PodSpec>,
+    claim_specs: Interner<ClaimSpec>,
+}
+
+impl Compactor {
+    pub(crate) fn compact(&mut self, object: &mut Object) {
+        let meta = object.meta_mut();
+        self.maps.share_labels(&mut meta.labels);
+        self.maps.share_labels(&mut meta.annotations);
+        meta.finalizers.shrink_to_fit();
+        meta.owners.shrink_to_fit();
+        match object {
+            Object::Pod(pod) => self.pod_specs.share(&mut Arc::make_mut(pod).spec),
+            Object::Node(node) => {
+                let node = Arc::make_mut(node);
+                self.maps.share_resources(&mut node.capacity);
+                self.maps.share_resources(&mut node.allocatable);
+                node.taints.shrink_to_fit();
+                node.conditions.shrink_to_fit();
+            }
+            Object::Claim(claim) => {
+                let claim = Arc::make_mut(claim);
+                self.claim_specs.share(&mut claim.spec);
+                self.maps.share_resources(&mut claim.status.capacity);
+                self.maps.share_resources(&mut claim.status.allocatable);
+                claim.status.conditions.shrink_to_fit();
+            }
+            _ => {}
+        }
+    }
+}
