@@ -4,14 +4,15 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use cloudprovider::kwok::{Kwok, KwokOptions};
+use cluster_state::View;
 use controllers::{Controller, Operator};
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::Node};
 use kube::api::{Api, DeleteParams, ListParams};
-use lifecycle_api::{ApiVersion, class_crds, crds, v1::NodeClaim};
+use lifecycle_api::{ApiVersion, Pod, Stage, class_crds, crds, v1::NodeClaim};
 use testbed::ControlPlane;
 use tokio::time::timeout;
 
-use crate::progress::{Progress, Reporter};
+use crate::progress::{Reporter, counted};
 
 const EXAMPLE: &str = include_str!("example.yaml");
 const PATIENCE: Duration = Duration::from_mins(3);
@@ -32,38 +33,39 @@ pub(crate) async fn run(once: bool) -> Result<()> {
 }
 
 async fn show(plane: &ControlPlane, mut reporter: Reporter, once: bool) -> Result<()> {
-    println!("Applying the NodePool `default` and the Deployment `web`...");
+    println!("Applying the NodePool `default` and the Deployment `web`...\n");
     plane.apply(EXAMPLE).await?;
     let deployments = Api::<Deployment>::default_namespaced(plane.client());
     let wanted =
         deployments.get("web").await?.spec.and_then(|spec| spec.replicas).unwrap_or(1) as usize;
-    let is_up = |now: &Progress| {
-        now.running == wanted && now.initialized == now.claims && now.counted == now.claims
+    let is_up = |view: &View| {
+        view.all::<Pod>().filter(|pod| pod.status.is_ready).count() == wanted
+            && view.claims().all(|claim| claim.has_reached(Stage::Initialized))
+            && view.claims().count() == counted(view)
     };
     timeout(PATIENCE, reporter.until(is_up))
         .await
-        .context("the example did not come up; try --log-level info")?;
+        .context("the example did not come up; try --log-level info")??;
 
     let kubectl = plane.kubectl().display();
-    println!("\nIn another terminal:\n");
+    println!("In another terminal:\n");
     println!("  export KUBECONFIG='{}'", plane.kubeconfig().display());
     println!("  alias kubectl=\"'{kubectl}'\"");
     println!("  kubectl get nodepools,nodeclaims");
     println!("  kubectl scale deployment web --replicas 500\n");
     if !once {
-        println!("Ctrl-C stops the sandbox and removes all of it.");
-        reporter.until(|_| false).await;
-        return Ok(());
+        println!("Ctrl-C stops the sandbox and removes all of it.\n");
+        return Ok(reporter.until(|_| false).await?);
     }
 
-    println!("Deleting the Deployment and the claims...");
+    println!("Deleting the Deployment and the claims...\n");
     let (claims, all) = (Api::<NodeClaim>::all(plane.client()), ListParams::default());
     let remove = async {
         deployments.delete("web", &DeleteParams::default()).await?;
         // Pods that were still there would get new nodes.
-        reporter.until(|now| now.pods == 0).await;
+        reporter.until(|view| view.all::<Pod>().next().is_none()).await?;
         claims.delete_collection(&DeleteParams::default(), &all).await?;
-        reporter.until(|now| now.claims + now.nodes + now.counted == 0).await;
+        reporter.until(|view| view.claims().count() + counted(view) == 0).await?;
         anyhow::Ok(())
     };
     timeout(PATIENCE, remove).await.context("the example did not go; try --log-level info")??;

@@ -1,6 +1,7 @@
 //! Every Joiner controller in one process, and the tools around them.
 
 mod crds;
+mod inspect;
 mod kwok;
 mod node;
 mod output;
@@ -16,6 +17,10 @@ use controllers::cli::{self, Program};
 enum Tool {
     /// Prints the CustomResourceDefinitions, for `kubectl apply -f -`
     Crds(crds::Args),
+    /// Shows the pools' use, the claims by stage, and what is blocked
+    Status(inspect::StatusArgs),
+    /// Shows why a claim, Node, pool or pod is as it is, and what to do
+    Explain(inspect::ExplainArgs),
     /// Prints the nodes that would be launched for some pools and workloads; needs no cluster
     Plan(Box<plan::Args>),
     /// Changes a Node's labels or annotations
@@ -44,6 +49,8 @@ fn main() -> ExitCode {
         cli::log_to_stderr(tracing::Level::WARN.into(), false);
         match Tool::from_arg_matches(&matches)? {
             Tool::Crds(args) => crds::print(&args),
+            Tool::Status(args) => inspect::status(args).await,
+            Tool::Explain(args) => inspect::explain(args).await,
             Tool::Plan(args) => plan::run(*args).await,
             Tool::Node(command) => node::run(command).await,
             Tool::Kwok(command) => kwok::run(command).await,

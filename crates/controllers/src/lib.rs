@@ -33,6 +33,8 @@ mod counter;
 mod disruption;
 mod error;
 mod gc;
+#[cfg(feature = "cli")]
+pub mod inspect;
 #[cfg(feature = "kwok")]
 mod kubelet;
 mod lifecycle;

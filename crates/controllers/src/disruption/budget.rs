@@ -2,16 +2,46 @@
 
 use std::time::Duration;
 
+use cluster_state::View;
 use croner::parser::{CronParser, Seconds, Year};
 use jiff::{Timestamp, tz::TimeZone};
 use lifecycle_api::{
-    ApiVersion, DisruptionReason, Pool,
+    ApiVersion, DisruptionReason, Pool, Stage,
     v1::{Budget, BudgetReason},
 };
 
+/// What a pool's budgets are measured against.
+pub(crate) struct Spending {
+    /// Its initialized nodes that stay, so that replacements do not raise the allowance.
+    base: usize,
+    /// Its initialized nodes that are leaving or not Ready.
+    pub(crate) spent: usize,
+}
+
+impl Spending {
+    pub(crate) fn of(view: &View, pool: &Pool) -> Self {
+        let (mut base, mut spent) = (0, 0);
+        for claim in view.claims_in(&pool.key()).filter(|it| it.has_reached(Stage::Initialized)) {
+            let is_working = view.nodes_of(claim).any(|node| node.is_ready() && !node.is_leaving());
+            base += usize::from(!claim.is_leaving());
+            spent += usize::from(claim.is_leaving() || !is_working);
+        }
+        Self { base, spent }
+    }
+
+    pub(crate) fn allowance(
+        &self,
+        pool: &Pool,
+        reason: DisruptionReason,
+        now: Timestamp,
+    ) -> Result<usize, String> {
+        allowance(pool, reason, self.base, now)
+    }
+}
+
 /// The most nodes of `pool` that may be disrupted at once for `reason`, out of `nodes`. A budget
 /// that cannot be read is an error whatever the reason.
-pub(super) fn allowance(
+fn allowance(
     pool: &Pool,
     reason: DisruptionReason,
     nodes: usize,

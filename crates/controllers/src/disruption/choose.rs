@@ -13,7 +13,7 @@ use lifecycle_api::{
 };
 use lifecycle_core::Patch;
 
-use super::{Disruptor, budget, obstacles};
+use super::{Disruptor, budget::Spending, obstacles};
 use crate::{
     Error,
     runtime::{Event, Next},
@@ -198,20 +198,12 @@ impl Disruptor<'_> {
     /// Takes candidates for as long as the budgets for their reasons allow.
     fn within_budget(&self, pool: &Pool, candidates: Vec<Candidate>) -> Vec<Candidate> {
         let (view, now) = (self.context.cluster.view(), Timestamp::now());
-        // Replacements must not raise the allowance, so the leaving nodes are not in its base.
-        let (mut base, mut spent) = (0, 0);
-        for claim in
-            view.claims_in(&pool.key()).filter(|claim| claim.has_reached(Stage::Initialized))
-        {
-            let is_working = view.nodes_of(claim).any(|node| node.is_ready() && !node.is_leaving());
-            base += usize::from(!claim.is_leaving());
-            spent += usize::from(claim.is_leaving() || !is_working);
-        }
+        let spending = Spending::of(&view, pool);
         let mut allowances = HashMap::new();
         let mut chosen: Vec<Candidate> = Vec::new();
         for candidate in candidates {
             let allowance = *allowances.entry(candidate.reason).or_insert_with(|| {
-                budget::allowance(pool, candidate.reason, base, now).unwrap_or_else(|why| {
+                spending.allowance(pool, candidate.reason, now).unwrap_or_else(|why| {
                     self.publish(
                         Event::warning(
                             pool,
@@ -228,7 +220,7 @@ impl Disruptor<'_> {
                     format!("the budgets allow no disruption of {:?} nodes now", candidate.reason);
                 self.publish(Event::normal(pool, "DisruptionBlocked", &message));
             }
-            if spent + chosen.len() < allowance
+            if spending.spent + chosen.len() < allowance
                 && chosen.iter().all(|it| it.claim.meta.uid != candidate.claim.meta.uid)
             {
                 chosen.push(candidate);

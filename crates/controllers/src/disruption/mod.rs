@@ -3,11 +3,11 @@
 //! Each claim has turns, which judge it and carry on a disruption that it has been chosen for.
 //! Each pool has turns too, which choose among its claims within its budgets.
 
-mod budget;
+pub(crate) mod budget;
 mod choose;
 mod drift;
 mod judge;
-mod obstacles;
+pub(crate) mod obstacles;
 mod progress;
 mod repair;
 

@@ -7,11 +7,7 @@ use jiff::Timestamp;
 use lifecycle_api::{Claim, DisruptionBudget, DisruptionReason, Key, Node, Pod, Protection, keys};
 use scheduling::{PendingPod, Problem};
 
-use crate::{
-    provisioning::fleet,
-    runtime::time_left,
-    termination::{held_by_budgets, stays_in_drain},
-};
+use crate::{provisioning::fleet, runtime::time_left, termination::drain};
 
 /// A pod that the scheduler has not looked at after this long is gated, or someone else's.
 const SCHEDULER_LAG: Duration = Duration::from_mins(1);
@@ -22,7 +18,7 @@ fn pods_matter(claim: &Claim, reason: DisruptionReason) -> bool {
 }
 
 /// The annotation on `node` or on one of `pods` that forbids disrupting it for `reason`.
-pub(super) fn protection<'a>(
+pub(crate) fn protection<'a>(
     claim: &Claim,
     node: &Node,
     pods: impl IntoIterator<Item = &'a Arc<Pod>>,
@@ -51,19 +47,18 @@ pub(super) fn protection<'a>(
 }
 
 /// The pod disruption budget that a drain of `node` would run into at once.
-pub(super) fn pod_budget(
+pub(crate) fn pod_budget(
     view: &View,
     claim: &Claim,
     node: &Node,
     reason: DisruptionReason,
     now: Timestamp,
 ) -> Option<String> {
-    let is_evictable = |pod: &&Arc<Pod>| {
-        !pod.is_finished() && !pod.meta.is_deleting() && !stays_in_drain(pod, now)
-    };
+    let is_evictable =
+        |pod: &&Arc<Pod>| !pod.is_finished() && !pod.meta.is_deleting() && !drain::stays(pod, now);
     let mut pods =
         view.pods_on(&node.meta.name).filter(|_| pods_matter(claim, reason)).filter(is_evictable);
-    pods.find_map(|pod| held_by_budgets(pod, view.all::<DisruptionBudget>()))
+    pods.find_map(|pod| drain::held_by_budgets(pod, view.all::<DisruptionBudget>()))
 }
 
 /// Whether provisioning expects pods on the claim's node.

@@ -74,9 +74,11 @@ impl Disruptor<'_> {
             Step::Undo(fault, why) => {
                 match (fault, pool) {
                     (Fault::Pool, Some(pool)) if self.failing_pools.wait(&pool).is_none() => {
-                        drop(self.failing_pools.back_off(&pool))
+                        self.failing_pools.back_off(&pool);
                     }
-                    (Fault::Claim, _) => drop(self.stuck_claims.back_off(&claim.key())),
+                    (Fault::Claim, _) => {
+                        self.stuck_claims.back_off(&claim.key());
+                    }
                     _ => {}
                 }
                 let reason = claim.version.pick("DisruptionBlocked", "DeprovisioningBlocked");

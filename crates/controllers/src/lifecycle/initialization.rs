@@ -18,7 +18,7 @@ pub(super) fn initialize(claim: &mut Claim, node: &mut Node, now: Timestamp) {
 }
 
 /// The reason and message for the first thing that `node` still lacks.
-fn blocker(claim: &Claim, node: &Node) -> Option<(&'static str, String)> {
+pub(crate) fn blocker(claim: &Claim, node: &Node) -> Option<(&'static str, String)> {
     if !node.is_ready() {
         return Some(("NodeNotReady", "the Node is not Ready".into()));
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cluster_state::Kind;
+use cluster_state::{Kind, View};
 use jiff::Timestamp;
 use lifecycle_api::{Claim, Stage};
 
@@ -13,13 +13,13 @@ use crate::{
 };
 
 /// The timeout that a claim is running against.
-struct Clock {
-    stage: Stage,
-    started: Timestamp,
-    limit: Duration,
+pub(crate) struct Clock {
+    pub(crate) stage: Stage,
+    pub(crate) started: Timestamp,
+    pub(crate) limit: Duration,
 }
 
-fn clock(claim: &Claim, settings: &Settings) -> Option<Clock> {
+pub(crate) fn clock(claim: &Claim, settings: &Settings) -> Option<Clock> {
     let stages = [Stage::Launched, Stage::Registered, Stage::Initialized];
     // A registered claim whose Launched condition was reset is not back at the start.
     let stage = *stages
@@ -32,6 +32,12 @@ fn clock(claim: &Claim, settings: &Settings) -> Option<Clock> {
         }
     };
     Some(Clock { stage, started: started.or(claim.meta.created)?, limit })
+}
+
+/// Whether missing `stage` is only reported, since the machine may be at work.
+pub(crate) fn is_spared(view: &View, claim: &Claim, stage: Stage) -> bool {
+    let has_ready_node = view.nodes_of(claim).any(|node| node.may_be_ready());
+    stage != Stage::Initialized && (claim.link().is_some() || has_ready_node)
 }
 
 pub(super) async fn step(draft: &mut Draft<'_>, next: &mut Next) -> Result<(), Error> {
@@ -57,10 +63,7 @@ pub(super) async fn step(draft: &mut Draft<'_>, next: &mut Next) -> Result<(), E
         claim.stage(stage).and_then(|condition| condition.message.as_deref()).unwrap_or_default();
     let summary = format!("not {stage:?} after {limit:?} ({cause})");
 
-    let is_spared = || {
-        let has_ready_node = context.cluster.view().nodes_of(claim).any(|node| node.may_be_ready());
-        stage != Stage::Initialized && (claim.link().is_some() || has_ready_node)
-    };
+    let is_spared = || is_spared(&context.cluster.view(), claim, stage);
     if !is_spared() && claim.provider_id().is_some() {
         context.feeds.refresh(Kind::Node).await?;
     }

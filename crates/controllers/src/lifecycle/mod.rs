@@ -2,9 +2,9 @@
 //! that they share its writes; a process runs the steps of the controllers that it was given.
 
 mod draft;
-mod initialization;
+pub(crate) mod initialization;
 pub(crate) mod launch;
-mod liveness;
+pub(crate) mod liveness;
 mod registration;
 
 use std::{convert::Infallible, time::Duration};

@@ -9,14 +9,14 @@ use lifecycle_core::{Quantity, Resources};
 use crate::{lifecycle::launch::suitable_offerings, runtime::Scope};
 
 /// What each pool has taken of its limits, `nodes` included.
-pub(super) struct Usage {
+pub(crate) struct Usage {
     by_pool: HashMap<Key, Resources>,
     /// Over all pools, and claims without one.
     pub(super) nodes: usize,
 }
 
 impl Usage {
-    pub(super) fn count(
+    pub(crate) fn count(
         view: &View,
         scope: &Scope,
         catalogue_of: impl Fn(&Key) -> Option<Catalogue>,
@@ -51,20 +51,21 @@ impl Usage {
     }
 
     /// Adds one machine.
-    pub(super) fn add(&mut self, pool: Key, mut capacity: Resources) {
+    fn add(&mut self, pool: Key, mut capacity: Resources) {
         capacity.set(keys::NODES, Quantity::whole(1));
         self.by_pool.entry(pool).or_default().add(&capacity);
     }
 
+    pub(crate) fn of(&self, pool: &Key) -> Resources {
+        self.by_pool.get(pool).cloned().unwrap_or_default()
+    }
+
     /// What is left of each of the pool's limits.
-    pub(super) fn headroom(&self, pool: &Pool) -> Resources {
-        let used = self.by_pool.get(&pool.key());
-        let left = |resource, limit: Quantity| {
-            limit - used.map_or(Quantity::ZERO, |used| used.amount(resource))
+    pub(crate) fn headroom(&self, pool: &Pool) -> Resources {
+        let used = self.of(&pool.key());
+        let left = |(name, limit): (_, &Quantity)| {
+            (name, (*limit - used.amount(name)).max(Quantity::ZERO))
         };
-        pool.limits
-            .entries()
-            .map(|(resource, limit)| (resource, left(resource, *limit).max(Quantity::ZERO)))
-            .collect()
+        pool.limits.entries().map(left).collect()
     }
 }

@@ -6,7 +6,7 @@ mod demand;
 mod fixed;
 pub(crate) mod fleet;
 mod history;
-mod limits;
+pub(crate) mod limits;
 mod orders;
 mod pools;
 mod round;

@@ -13,15 +13,15 @@ const STUCK_AFTER: Duration = Duration::from_mins(1);
 const LAST_GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
-pub(super) struct Drain {
+pub(crate) struct Drain {
     /// The pods that the drain waits for.
-    pub(super) awaited: Vec<Arc<Pod>>,
+    pub(crate) awaited: Vec<Arc<Pod>>,
     /// Those to evict now.
-    pub(super) evict: Vec<Arc<Pod>>,
+    pub(crate) evict: Vec<Arc<Pod>>,
     /// Those that the deadline forces out, with the seconds that each gets.
-    pub(super) delete: Vec<(Arc<Pod>, u32)>,
+    pub(crate) delete: Vec<(Arc<Pod>, u32)>,
     /// Those whose turn it is, but that an annotation protects.
-    pub(super) protected: Vec<Arc<Pod>>,
+    pub(crate) protected: Vec<Arc<Pod>>,
 }
 
 /// Whether a drain leaves this pod where it is.
@@ -50,7 +50,7 @@ fn forced_grace(pod: &Pod, deadline: Timestamp, now: Timestamp) -> Option<u32> {
     is_due.then(|| grace.as_secs().try_into().unwrap_or(u32::MAX))
 }
 
-pub(super) fn plan<'a>(
+pub(crate) fn plan<'a>(
     pods: impl Iterator<Item = &'a Arc<Pod>>,
     deadline: Option<Timestamp>,
     now: Timestamp,
@@ -73,6 +73,10 @@ pub(super) fn plan<'a>(
         }
     }
     drain
+}
+
+pub(crate) fn held_by_annotation(pod: &Pod) -> String {
+    format!("pod {} is protected by its annotation {}", pod.path(), keys::DO_NOT_DISRUPT)
 }
 
 /// Says which disruption budgets keep `pod` from being evicted right now, if any do.

@@ -87,9 +87,7 @@ impl Teardown<'_> {
             .and_then(|claim| claim.status.conditions.get("DisruptionReason")?.reason.clone());
         let cause = disruption.unwrap_or_else(|| "Forceful Termination".into());
 
-        let mut blocker = drain.protected.first().map(|pod| {
-            format!("pod {} is protected by its annotation {}", pod.path(), keys::DO_NOT_DISRUPT)
-        });
+        let mut blocker = drain.protected.first().map(|pod| drain::held_by_annotation(pod));
         for pod in &drain.evict {
             let refusal = self.shared.evictions.request(pod, &cause);
             if let (None, Some(refusal)) = (&blocker, refusal) {

@@ -1,18 +1,17 @@
 //! Takes machines down. Deleting a claim or its Node deletes the other; the Node is drained, the
 //! instance is deleted, and only then are the finalizers released.
 
-mod drain;
+pub(crate) mod drain;
 mod emptying;
 mod evictions;
-mod teardown;
-mod volumes;
+pub(crate) mod teardown;
+pub(crate) mod volumes;
 
 use std::{convert::Infallible, fmt, sync::Arc, time::Duration};
 
 use cluster_state::{Change, Object, View};
 use lifecycle_api::{Claim, Key, Node, keys};
 
-pub(crate) use self::drain::{held_by_budgets, stays as stays_in_drain};
 use self::{evictions::Evictions, teardown::Teardown};
 use crate::{
     Error,

@@ -9,7 +9,7 @@ use lifecycle_api::storage::{VolumeAttachment, VolumeClaim};
 use super::drain;
 
 /// The volumes attached to `node`, by name, except those of pods that stay on it.
-pub(super) fn blocking(view: &View, node: &str, now: Timestamp) -> Vec<String> {
+pub(crate) fn blocking(view: &View, node: &str, now: Timestamp) -> Vec<String> {
     let staying = view.pods_on(node).filter(|pod| drain::stays(pod, now));
     let in_use: HashSet<&str> = staying
         .flat_map(|pod| {

@@ -1,0 +1,234 @@
+//! One object's story: what happened, what holds it up, and what comes next.
+
+use std::fmt;
+
+use cluster_state::{Object, View};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Event;
+use kube::api::ListParams;
+use lifecycle_api::{ApiVersion, Claim, Key, Node, Pod, keys};
+use lifecycle_core::{Condition, text::one_line};
+use serde::Serialize;
+
+use super::{Blocker, Inspector, claim, pod, pool, span};
+use crate::{
+    Error, Settings,
+    lifecycle::liveness,
+    provisioning::limits::Usage,
+    runtime::{Scope, age, within},
+};
+
+const MOST_BLOCKERS: usize = 10;
+const MOST_MOMENTS: usize = 25;
+
+/// Why an object is as it is. It prints as text and serializes as JSON.
+#[derive(Debug, Serialize)]
+pub struct Explanation {
+    kind: String,
+    name: String,
+    timeline: Vec<Moment>,
+    blockers: Vec<Blocker>,
+    timeouts: Vec<Moment>,
+    #[serde(skip)]
+    now: Timestamp,
+}
+
+#[derive(Debug, Serialize)]
+struct Moment {
+    time: Timestamp,
+    what: String,
+}
+
+fn moment(time: Option<Timestamp>, what: impl AsRef<str>) -> Option<Moment> {
+    Some(Moment { time: time?, what: one_line(what.as_ref(), 500) })
+}
+
+/// The objects that `name` may mean: `NAME`, or `KIND/NAME` with a kind as kubectl takes it.
+fn find(view: &View, namespace: &str, name: &str) -> Vec<Object> {
+    let (kind, name) = name.split_once('/').unwrap_or(("", name));
+    let kind = kind.split('.').next().unwrap_or_default().to_lowercase();
+    let keys = ApiVersion::ALL.iter().map(|version| Key::new(*version, name));
+    let claims = keys.clone().filter_map(|key| view.claim(&key).cloned().map(Object::Claim));
+    let pools = keys.filter_map(|key| view.pool(&key).cloned().map(Object::Pool));
+    let node = view.node(name).cloned().map(Object::Node);
+    let pod = view.get::<Pod>(namespace, name).cloned().map(Object::Pod);
+    let is_meant = |object: &Object| {
+        let own = object.kind().resource_type();
+        let general = match object {
+            Object::Claim(_) => "claim",
+            Object::Pool(_) => "pool",
+            _ => &own.plural,
+        };
+        ["", general, &own.plural, &own.kind.to_lowercase()].contains(&kind.as_str())
+    };
+    claims.chain(node).chain(pools).chain(pod).filter(is_meant).collect()
+}
+
+impl Inspector {
+    /// Explains each cached claim, Node, pool and pod that `name` means, which may be none.
+    /// `settings` should have the timeouts that the controllers run with.
+    pub async fn explain(
+        &self,
+        namespace: &str,
+        name: &str,
+        settings: &Settings,
+    ) -> Result<Vec<Explanation>, Error> {
+        let objects = find(&self.cluster.view(), namespace, name);
+        let mut explanations = Vec::new();
+        for object in objects {
+            let meta = object.meta();
+            let namespace = if meta.namespace.is_empty() { "default" } else { &meta.namespace };
+            let api = kube::Api::<Event>::namespaced(self.client.clone(), namespace);
+            let about = ListParams::default().fields(&format!("involvedObject.uid={}", meta.uid));
+            let mut events =
+                within(settings.request_timeout, || "list events".into(), api.list(&about))
+                    .await?
+                    .items;
+            events.sort_by_key(last_seen);
+            explanations.push(Explanation::of(&self.cluster.view(), &object, &events, settings));
+        }
+        Ok(explanations)
+    }
+}
+
+fn last_seen(event: &Event) -> Option<Timestamp> {
+    event.last_timestamp.as_ref().map(|it| it.0).or(event.event_time.as_ref().map(|it| it.0))
+}
+
+impl Explanation {
+    fn of(view: &View, object: &Object, events: &[Event], settings: &Settings) -> Self {
+        let (meta, now) = (object.meta(), Timestamp::now());
+        let mut this = Self {
+            kind: object.kind().resource_type().kind,
+            name: meta.name.clone(),
+            timeline: moment(meta.created, "created").into_iter().collect(),
+            blockers: Vec::new(),
+            timeouts: Vec::new(),
+            now,
+        };
+        let usage = || Usage::count(view, &Scope::default(), |_| None);
+        match object {
+            Object::Claim(claim) => this.add_claim(view, claim, settings),
+            Object::Node(node) => this.add_node(view, node, settings),
+            Object::Pool(pool) => {
+                this.add_conditions(pool.status.conditions.as_slice());
+                this.blockers = pool::blockers(view, pool, &usage(), now);
+            }
+            Object::Pod(pod) => this.blockers = pod::blockers(view, pod, &usage(), events, now),
+            _ => {}
+        }
+        this.timeline.extend(moment(meta.deleted.filter(|at| *at <= now), "deleted"));
+        this.timeline.extend(events.iter().filter_map(|event| {
+            let [reason, message] =
+                [&event.reason, &event.message].map(|it| it.as_deref().unwrap_or_default());
+            moment(last_seen(event), format!("event {reason}: {message}"))
+        }));
+        this.timeline.sort_by_key(|moment| moment.time);
+        this.timeline.drain(..this.timeline.len().saturating_sub(MOST_MOMENTS));
+        this
+    }
+
+    fn add_conditions(&mut self, conditions: &[Condition]) {
+        let reached = conditions.iter().filter(|it| it.is_true() && it.kind != "Ready");
+        self.timeline.extend(reached.filter_map(|it| {
+            match it.reason.as_ref().filter(|reason| **reason != it.kind) {
+                Some(reason) => moment(it.since, format!("{} ({reason})", it.kind)),
+                None => moment(it.since, &it.kind),
+            }
+        }));
+    }
+
+    fn add_claim(&mut self, view: &View, claim: &Claim, settings: &Settings) {
+        self.add_conditions(claim.status.conditions.as_slice());
+        let near_miss =
+            claim::near_miss(view, claim).filter(|_| view.nodes_of(claim).next().is_none());
+        self.blockers =
+            near_miss.map_or_else(|| claim::blockers(view, claim, self.now), |it| vec![it]);
+        if claim.meta.is_deleting() {
+            let deadline = claim.annotated_time(keys::TERMINATION_DEADLINE);
+            return self
+                .timeouts
+                .extend(moment(deadline, "its pods are deleted, whatever protects them"));
+        }
+        let pool = claim.pool_key().and_then(|key| view.pool(&key));
+        if let Some((pool, reason)) =
+            pool.zip(claim::due(view, claim)).filter(|_| !claim.is_leaving())
+        {
+            self.blockers.extend(pool::budget_blocker(view, pool, reason, self.now));
+        }
+        let after = |start: Option<Timestamp>, period| start?.checked_add(period).ok();
+        if let Some(liveness::Clock { stage, started, limit }) = liveness::clock(claim, settings) {
+            let outcome =
+                if liveness::is_spared(view, claim, stage) { "reported" } else { "deleted" };
+            self.timeouts.extend(moment(
+                after(Some(started), limit),
+                format!("it is {outcome} unless it is {stage:?}"),
+            ));
+        }
+        let life = claim.spec.expire_after.as_ref().and_then(|life| life.get());
+        if let Some(life) = life.or(pool.and_then(|pool| pool.expire_after)) {
+            self.timeouts.extend(moment(after(claim.meta.created, life), "it expires"));
+        }
+        if let Some(patience) = pool.and_then(|pool| pool.empty_after) {
+            let due = after(
+                claim.annotated_time(keys::EMPTY_SINCE),
+                patience.max(settings.min_empty_time),
+            );
+            self.timeouts.extend(moment(due, "it may be removed for being empty"));
+        }
+    }
+
+    fn add_node(&mut self, view: &View, node: &Node, settings: &Settings) {
+        let ready = node.condition("Ready");
+        self.timeline
+            .extend(ready.and_then(|it| moment(it.since, format!("Node Ready={:?}", it.status))));
+        if let Some(claim) = view.claim_of(node) {
+            self.timeline.extend(moment(
+                claim.meta.created,
+                format!("its claim {} created", claim.meta.name),
+            ));
+            self.add_claim(view, claim, settings);
+        } else if node.meta.is_deleting() {
+            self.blockers = claim::emptying(view, node, None, self.now);
+            self.blockers.push(claim::finalizers(&node.meta));
+        } else {
+            let stray = Blocker::new(
+                "NoClaim",
+                "no claim has its provider ID",
+                "Nothing, unless Joiner should manage it.",
+            );
+            self.blockers.push(
+                claim::intended_for(view, node).map_or(stray, |it| claim::mismatch(node, it)),
+            );
+        }
+    }
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let line = |f: &mut fmt::Formatter<'_>, Moment { time, what }: &Moment| {
+            let distance = match *time <= self.now {
+                true => format!("{} ago", span(age(*time, self.now))),
+                false => format!("in {}", span(age(self.now, *time))),
+            };
+            writeln!(f, "  {time:.0}  {distance:>10}  {what}")
+        };
+        writeln!(f, "{} {}\n\nTimeline", self.kind, one_line(&self.name, 300))?;
+        self.timeline.iter().try_for_each(|moment| line(f, moment))?;
+        writeln!(
+            f,
+            "\n{}",
+            if self.blockers.is_empty() { "Nothing blocks it." } else { "Blocked by" }
+        )?;
+        for Blocker { reason, message, advice } in self.blockers.iter().take(MOST_BLOCKERS) {
+            writeln!(f, "  {reason}: {message}\n    What to do: {advice}")?;
+        }
+        if self.blockers.len() > MOST_BLOCKERS {
+            writeln!(f, "  and {} more", self.blockers.len() - MOST_BLOCKERS)?;
+        }
+        if !self.timeouts.is_empty() {
+            writeln!(f, "\nTimeouts")?;
+        }
+        self.timeouts.iter().try_for_each(|moment| line(f, moment))
+    }
+}

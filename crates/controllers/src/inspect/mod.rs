@@ -1,0 +1,87 @@
+//! What `joiner status` and `joiner explain` show. It only reads, and it asks the functions that
+//! the controllers decide with.
+
+mod claim;
+mod explain;
+mod pod;
+mod pool;
+mod screen;
+mod status;
+
+use std::time::Duration;
+
+use cluster_state::{Cluster, Feeds, Kind, Timeouts};
+use futures::{FutureExt, future::select_all};
+use lifecycle_core::text::one_line;
+use serde::Serialize;
+
+pub use self::{explain::Explanation, screen::Screen, status::Status};
+use crate::{Error, runtime::Discovery};
+
+/// Something that holds an object up.
+#[derive(Debug, Clone, Serialize)]
+struct Blocker {
+    /// A word for programs, and for grouping.
+    reason: &'static str,
+    message: String,
+    advice: &'static str,
+}
+
+impl Blocker {
+    fn new(reason: &'static str, message: impl AsRef<str>, advice: &'static str) -> Self {
+        Self { reason, message: one_line(message.as_ref(), 1000), advice }
+    }
+
+    fn unreadable(meta: &lifecycle_core::Meta) -> Option<Self> {
+        let advice = "Mend that field. Until then Joiner leaves the object as it is.";
+        meta.unreadable.as_ref().map(|cause| Self::new("Unreadable", cause, advice))
+    }
+}
+
+/// A duration in its two largest units, such as `4m10s`.
+fn span(duration: Duration) -> String {
+    let seconds = duration.as_secs();
+    match seconds {
+        ..60 => format!("{seconds}s"),
+        60..3600 => format!("{}m{}s", seconds / 60, seconds % 60),
+        3600..86_400 => format!("{}h{}m", seconds / 3600, seconds / 60 % 60),
+        _ => format!("{}d{}h", seconds / 86_400, seconds / 3600 % 24),
+    }
+}
+
+/// A cache of all that a status or an explanation needs.
+pub struct Inspector {
+    client: kube::Client,
+    cluster: Cluster,
+    feeds: Feeds,
+    kinds: Vec<Kind>,
+}
+
+impl Inspector {
+    /// Finds out which API versions the cluster serves. The cache starts empty.
+    pub async fn new(client: kube::Client) -> Result<Self, Error> {
+        let timeouts = Timeouts::default();
+        let versions = Discovery::new(&client, timeouts.request).versions(None).await?;
+        let mut kinds = crate::Controller::Termination.kinds(&versions);
+        kinds.extend(versions.into_iter().map(Kind::Pool));
+        let cluster = Cluster::new(kinds.iter().copied());
+        let feeds = Feeds::new(client.clone(), cluster.clone(), timeouts, None);
+        Ok(Self { client, cluster, feeds, kinds })
+    }
+
+    /// The cache.
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    /// Fills the cache once.
+    pub async fn load(&self) -> Result<(), Error> {
+        let listings = self.kinds.iter().map(|kind| self.feeds.refresh(*kind));
+        Ok(futures::future::try_join_all(listings).await.map(drop)?)
+    }
+
+    /// Keeps the cache current. It returns only if the API server refuses.
+    pub async fn follow(&self) -> Error {
+        select_all(self.kinds.iter().map(|kind| self.feeds.follow(*kind).boxed())).await.0.into()
+    }
+}

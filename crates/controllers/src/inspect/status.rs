@@ -1,0 +1,258 @@
+//! The whole fleet on one screen.
+
+use std::{collections::BTreeMap, fmt, io::Write, time::Duration};
+
+use cluster_state::View;
+use jiff::Timestamp;
+use lifecycle_api::{Claim, Pod, Stage, keys};
+use lifecycle_core::{Quantity, Resources, text::one_line};
+use serde::Serialize;
+
+use super::{Blocker, claim, pool};
+use crate::{
+    provisioning::limits::Usage,
+    runtime::{Scope, age},
+};
+
+const WIDTH: usize = 100;
+const MOST_ROWS: usize = 15;
+/// Every claim waits for these on its way up or down, so they only count once they last.
+const ORDINARY: [&str; 10] = [
+    "NotTaken",
+    "InstanceCreating",
+    "NodeNotFound",
+    "NodeNotReady",
+    "StartupTaintsExist",
+    "KnownEphemeralTaintsExist",
+    "AwaitingReplacement",
+    "Draining",
+    "InstanceTerminating",
+    "Finalizers",
+];
+const PATIENCE: Duration = Duration::from_secs(20);
+
+/// Pools, claims, pods and what is blocked. It prints as text and serializes as JSON.
+#[derive(Debug, Serialize)]
+pub struct Status {
+    pools: Vec<PoolUse>,
+    claims: Stages,
+    pods: Pods,
+    blocked: Vec<Blocked>,
+}
+
+#[derive(Debug, Serialize)]
+struct PoolUse {
+    kind: &'static str,
+    name: String,
+    ready: bool,
+    used: Resources,
+    limits: Resources,
+}
+
+#[derive(Debug, Default, Serialize)]
+struct Stages {
+    launching: usize,
+    registering: usize,
+    initializing: usize,
+    initialized: usize,
+    leaving: usize,
+}
+
+#[derive(Debug, Serialize)]
+struct Pods {
+    running: usize,
+    unschedulable: usize,
+}
+
+/// The objects that one reason holds up, with the first by name.
+#[derive(Debug, Serialize)]
+struct Blocked {
+    count: usize,
+    example: String,
+    #[serde(flatten)]
+    blocker: Blocker,
+}
+
+impl Stages {
+    fn add(&mut self, claim: &Claim) {
+        *match () {
+            () if claim.is_leaving() => &mut self.leaving,
+            () if claim.has_reached(Stage::Initialized) => &mut self.initialized,
+            () if claim.has_reached(Stage::Registered) => &mut self.initializing,
+            () if claim.has_reached(Stage::Launched) => &mut self.registering,
+            () => &mut self.launching,
+        } += 1;
+    }
+}
+
+fn has_lasted(claim: &Claim, now: Timestamp) -> bool {
+    let began = [claim.meta.created, claim.meta.deleted, claim.disruption().map(|it| it.since)];
+    began.into_iter().flatten().max().is_none_or(|since| age(since, now) >= PATIENCE)
+}
+
+impl Status {
+    /// Sums up `view`.
+    pub fn of(view: &View) -> Self {
+        let (now, usage) = (Timestamp::now(), Usage::count(view, &Scope::default(), |_| None));
+        let mut groups: BTreeMap<_, Blocked> = BTreeMap::new();
+        let mut note = |name: String, blockers: Vec<Blocker>| {
+            let Some(blocker) = blockers.into_iter().next() else { return };
+            let count = groups.get(blocker.reason).map_or(0, |group| group.count) + 1;
+            match groups.get_mut(blocker.reason).filter(|group| group.example < name) {
+                Some(group) => group.count = count,
+                None => {
+                    drop(groups.insert(blocker.reason, Blocked { count, example: name, blocker }))
+                }
+            }
+        };
+        let (mut pools, mut claims) = (Vec::new(), Stages::default());
+        for it in view.pools() {
+            note(format!("pool/{}", it.meta.name), pool::blockers(view, it, &usage, now));
+            pools.push(PoolUse {
+                kind: it.version.pool_kind(),
+                name: it.meta.name.clone(),
+                ready: it.status.conditions.is_true("Ready"),
+                used: usage.of(&it.key()).normalized(),
+                limits: it.limits.normalized(),
+            });
+        }
+        for it in view.claims() {
+            claims.add(it);
+            let mut blockers = claim::blockers(view, it, now);
+            blockers.retain(|blocker| !ORDINARY.contains(&blocker.reason) || has_lasted(it, now));
+            note(it.meta.name.clone(), blockers);
+        }
+        let unschedulable: Vec<_> =
+            view.unbound_pods().filter(|pod| pod.is_provisionable()).collect();
+        for pod in unschedulable
+            .iter()
+            .filter(|pod| pod.meta.created.is_none_or(|at| age(at, now) >= PATIENCE))
+        {
+            let message = format!("no node yet; namespace {}", pod.meta.namespace);
+            note(
+                format!("pod/{}", pod.meta.name),
+                vec![Blocker::new("Unschedulable", message, "Explain the pod.")],
+            );
+        }
+        let running = view.all::<Pod>().filter(|pod| pod.status.is_ready).count();
+        // The largest come first, since a screen may not hold them all.
+        pools.sort_by(|a, b| {
+            (b.used.amount(keys::NODES), &a.name, a.kind).cmp(&(
+                a.used.amount(keys::NODES),
+                &b.name,
+                b.kind,
+            ))
+        });
+        let mut blocked: Vec<_> = groups.into_values().collect();
+        blocked.sort_by_key(|group| std::cmp::Reverse(group.count));
+        Self { pools, claims, pods: Pods { running, unschedulable: unschedulable.len() }, blocked }
+    }
+}
+
+impl PoolUse {
+    /// `used/limit`, rounded for reading.
+    fn amount(&self, resource: &str) -> String {
+        let rounded = |amount: Quantity| match resource {
+            "memory" => format!("{:.0}Gi", amount.as_f64() / f64::from(1 << 30)),
+            _ => amount.to_string(),
+        };
+        let limit = self.limits.value(resource).map(|limit| format!("/{}", rounded(*limit)));
+        rounded(self.used.amount(resource)) + &limit.unwrap_or_default()
+    }
+
+    fn row(&self) -> Vec<String> {
+        let shown = [keys::NODES, "cpu", "memory"];
+        let others = self.limits.keys().filter(|resource| !shown.contains(resource));
+        let others: Vec<_> =
+            others.map(|resource| format!("{resource} {}", self.amount(resource))).collect();
+        let mut row = vec![
+            cut(&self.name, 28),
+            self.kind.into(),
+            if self.ready { "yes" } else { "no" }.into(),
+        ];
+        row.extend(shown.map(|resource| self.amount(resource)));
+        row.push(others.join(", "));
+        row
+    }
+}
+
+fn cut(text: &str, columns: usize) -> String {
+    console::truncate_str(&one_line(text, 1000), columns, "...").into()
+}
+
+fn table(f: &mut fmt::Formatter<'_>, header: &str, rows: Vec<Vec<String>>) -> fmt::Result {
+    let mut aligned = tabwriter::TabWriter::new(Vec::new()).padding(2);
+    let cells =
+        |row: &Vec<String>| row.iter().map(|it| one_line(it, 1000)).collect::<Vec<_>>().join("\t");
+    let lines: Vec<_> = rows.iter().take(MOST_ROWS).map(cells).collect();
+    write!(aligned, "{header}\n{}", lines.join("\n")).map_err(|_| fmt::Error)?;
+    for line in String::from_utf8_lossy(&aligned.into_inner().map_err(|_| fmt::Error)?).lines() {
+        writeln!(f, "{}", cut(line.trim_end(), WIDTH))?;
+    }
+    if rows.len() > MOST_ROWS {
+        writeln!(f, "and {} more; -o json has them all", rows.len() - MOST_ROWS)?;
+    }
+    Ok(())
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.pools.is_empty() {
+            writeln!(f, "There is no pool.")?;
+        } else {
+            let header = "POOL\tKIND\tREADY\tNODES\tCPU\tMEMORY\tOTHER LIMITS";
+            table(f, header, self.pools.iter().map(PoolUse::row).collect())?;
+        }
+        let Stages { launching, registering, initializing, initialized, leaving } = self.claims;
+        write!(f, "\nClaims  {launching} launching, {registering} registering, ")?;
+        writeln!(f, "{initializing} initializing, {initialized} initialized, {leaving} leaving")?;
+        writeln!(
+            f,
+            "Pods    {} running, {} waiting for a node",
+            self.pods.running, self.pods.unschedulable
+        )?;
+        if self.blocked.is_empty() {
+            return Ok(());
+        }
+        let row = |it: &Blocked| {
+            vec![it.count.to_string(), cut(&it.example, 30), it.blocker.message.clone()]
+        };
+        writeln!(f)?;
+        table(
+            f,
+            "BLOCKED\tSUCH AS\tWHY (see joiner explain)",
+            self.blocked.iter().map(row).collect(),
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cluster_state::{Cluster, Kind};
+    use lifecycle_api::ApiVersion::V1;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn five_thousand_stuck_claims_with_wild_text_fit_one_plain_screen() {
+        let cluster = Cluster::new([]);
+        let add = |kind: Kind, mut object: serde_json::Value| {
+            object["apiVersion"] = V1.group_version().into();
+            cluster.observe(kind.decode(&object.to_string()).unwrap());
+        };
+        for index in 0..5000 {
+            let pool = format!("{}-{}", "long".repeat(15), index % 40);
+            let message = format!("\u{1b}[2Jquota\t{index}\n{}", "超".repeat(200));
+            let failed = json!({"type": "Launched", "status": "False", "reason": "LaunchFailed", "message": message});
+            let meta = json!({"name": format!("claim-{index}"), "labels": {keys::NODE_POOL: pool}});
+            add(Kind::Claim(V1), json!({"metadata": meta, "status": {"conditions": [failed]}}));
+            add(Kind::Pool(V1), json!({"metadata": {"name": pool}}));
+        }
+        let text = Status::of(&cluster.view()).to_string();
+        assert!(text.lines().count() < 30 && !text.contains(['\u{1b}', '\t']), "{text}");
+        assert!(text.lines().all(|line| console::measure_text_width(line) <= WIDTH), "{text}");
+        assert!(text.contains("5000 launching") && text.contains("and 25 more"), "{text}");
+        assert!(text.contains("\n5000     claim-0 "), "{text}");
+    }
+}
