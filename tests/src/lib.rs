@@ -6,8 +6,12 @@
 
 mod bad_input;
 mod crash_points;
+mod disruption;
+mod embedding;
 mod faults;
 mod harness;
+mod inspection;
 mod lifecycle;
 mod node_control;
 mod providers;
+mod provisioning;

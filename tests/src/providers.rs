@@ -11,26 +11,6 @@ use crate::harness::*;
 
 const EXEC: Class = Class("joiner.internal", "ExecNodeClass");
 
-/// A template Node of the group `team`, with its minimum, maximum and desired size.
-fn template(team: &str, [min, max, desired]: [i32; 3]) -> Value {
-    let count = |name, count: i32| {
-        (format!("cluster-autoscaler.kwok.nodegroup/{name}-count"), count.to_string())
-    };
-    let counts =
-        Value::from_iter([count("min", min), count("max", max), count("desired", desired)]);
-    json!({
-        "apiVersion": "v1",
-        "kind": "Node",
-        "metadata": {"name": "template", "labels": {"team": team}, "annotations": counts},
-        "status": {"capacity": {"cpu": "4", "memory": "16Gi"}},
-    })
-}
-
-fn config_map(name: &str, key: &str, text: impl ToString) -> Value {
-    let data = json!({key: text.to_string()});
-    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data})
-}
-
 /// `line` with the example script as its provider, and `cloud` as that script's folder.
 fn with_script(line: &str, cloud: &Path) -> Command {
     let mut command = command(line);
@@ -65,10 +45,8 @@ async fn groups_are_read_from_files_without_a_cluster() {
 #[tokio::test]
 async fn groups_are_scaled_by_hand_and_through_their_pools() {
     let world = World::start().await;
-    let templates = json!([template("Big_Data", [1, 4, 2]), template("web", [0, 9, 1])]);
-    world.create(&config_map("kwok-provider-templates", "templates", templates)).await;
-    let config = "nodegroups: {fromNodeLabelKey: team}";
-    world.create(&config_map("kwok-provider-config", "config", config)).await;
+    let templates = [group_template("Big_Data", [1, 4, 2]), group_template("web", [0, 9, 1])];
+    world.add_groups(json!(templates)).await;
     let _joiner = world.spawn(&format!("joiner run --provider=kwok {QUICK}")).await;
     let kwok = async |line: &str| {
         let printed = world.run(&format!("joiner kwok {line}")).await;
@@ -175,6 +153,15 @@ async fn the_example_script_serves_a_claims_whole_life() {
     world.try_patch("nodes", &format!("{node}/status"), &dead).await.ok();
     world.wait_gone("machines", "doomed").await;
     world.wait_none("nodes").await;
+
+    // An edit of the class replaces the example pool's machines.
+    world.plane.apply(&example("pool.yaml")).await.unwrap();
+    for image in ["debian-13", "debian-14"] {
+        world.patch("execnodeclasses", "folder", &json!({"spec": {"image": image}})).await;
+        let runs_it = |it: &Value| it["status"]["imageID"] == image && is_true(it, "Initialized");
+        world.wait_all("nodeclaims", 2, runs_it).await;
+    }
+    assert_eq!(machines(&cloud).len(), 2);
 }
 
 #[tokio::test]

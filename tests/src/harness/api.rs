@@ -31,14 +31,17 @@ const RESOURCES: &[(&str, &str, &str, bool)] = &[
     ("VolumeAttachment", "volumeattachments", "storage.k8s.io/v1", false),
 ];
 
-fn url(kind_or_resource: &str) -> String {
+pub(super) fn describe(kind_or_resource: &str) -> (&'static str, &'static str, &'static str, bool) {
     let known = RESOURCES.iter().find(|known| [known.0, known.1].contains(&kind_or_resource));
-    let (_, resource, version, is_namespaced) =
-        known.unwrap_or_else(|| panic!("unknown: {kind_or_resource}"));
+    *known.unwrap_or_else(|| panic!("unknown: {kind_or_resource}"))
+}
+
+fn url(kind_or_resource: &str) -> String {
+    let (_, resource, version, is_namespaced) = describe(kind_or_resource);
     let root = if version.contains('/') { "apis" } else { "api" };
     format!(
         "/{root}/{version}{}/{resource}",
-        if *is_namespaced { "/namespaces/default" } else { "" }
+        if is_namespaced { "/namespaces/default" } else { "" }
     )
 }
 

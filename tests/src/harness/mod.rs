@@ -1,6 +1,8 @@
 //! A control plane with Joiner's CRDs, and the means to run Joiner against it.
 
 mod api;
+mod extremes;
+mod fleet;
 mod objects;
 mod programs;
 pub(crate) mod site;
@@ -14,7 +16,7 @@ use lifecycle_api::ApiVersion;
 use serde_json::{Value, json};
 use testbed::{ControlPlane, Outcome};
 
-pub(crate) use self::{objects::*, programs::*};
+pub(crate) use self::{extremes::Extremes, objects::*, programs::*};
 
 /// Long enough for a machine that is busy with other tests. A passing test never waits it out.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -39,6 +41,17 @@ impl World {
     /// With the controller manager, without which no Node loses its not-ready taint.
     pub(crate) async fn start() -> Self {
         Self::on(Self::plane().controller_manager()).await
+    }
+
+    pub(crate) async fn with_scheduler() -> Self {
+        Self::on(Self::plane().controller_manager().scheduler()).await
+    }
+
+    /// Gives kwok these template Nodes, in groups by their label `team`.
+    pub(crate) async fn add_groups(&self, templates: Value) {
+        self.create(&config_map("kwok-provider-templates", "templates", templates)).await;
+        let config = "nodegroups: {fromNodeLabelKey: team}";
+        self.create(&config_map("kwok-provider-config", "config", config)).await;
     }
 
     /// Starts `plane`, and adds the kwok class `default` if it has that CRD.

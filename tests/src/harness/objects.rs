@@ -154,3 +154,51 @@ pub(crate) fn is_true(object: &Value, kind: &str) -> bool {
 pub(crate) fn taint_keys(node: &Value) -> Vec<&str> {
     items(node, "/spec/taints").iter().map(|taint| text(taint, "/key")).collect()
 }
+
+pub(crate) fn container(cpu: &str) -> Value {
+    json!({"name": "main", "image": "none", "resources": {"requests": {"cpu": cpu}}})
+}
+
+/// A Deployment whose pods have the label `app`, stop at once, and have `spec` merged in.
+pub(crate) fn deployment(name: &str, replicas: usize, cpu: &str, spec: Value) -> Value {
+    let plain = json!({"containers": [container(cpu)], "terminationGracePeriodSeconds": 0});
+    json!({
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": name, "namespace": "default"},
+        "spec": {
+            "replicas": replicas,
+            "selector": {"matchLabels": {"app": name}},
+            "template": {"metadata": {"labels": {"app": name}}, "spec": with(plain, spec)},
+        },
+    })
+}
+
+pub(crate) fn is_running(pod: &Value) -> bool {
+    is_true(pod, "Ready") && !is_deleting(pod)
+}
+
+/// Whether a Node is deleting, or closed for a disruption.
+pub(crate) fn is_leaving(node: &Value) -> bool {
+    is_deleting(node) || taint_keys(node).contains(&"karpenter.sh/disrupted")
+}
+
+/// A template Node of the group `team`, with its minimum, maximum and desired size.
+pub(crate) fn group_template(team: &str, [min, max, desired]: [i32; 3]) -> Value {
+    let count = |name, count: i32| {
+        (format!("cluster-autoscaler.kwok.nodegroup/{name}-count"), count.to_string())
+    };
+    let counts =
+        Value::from_iter([count("min", min), count("max", max), count("desired", desired)]);
+    json!({
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": "template", "labels": {"team": team}, "annotations": counts},
+        "status": {"capacity": {"cpu": "4", "memory": "16Gi"}},
+    })
+}
+
+pub(crate) fn config_map(name: &str, key: &str, text: impl ToString) -> Value {
+    let data = json!({key: text.to_string()});
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data})
+}

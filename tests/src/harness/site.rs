@@ -57,6 +57,15 @@ impl Site {
     /// Its cloud is not idempotent, and its calls take up to a second.
     pub(crate) async fn new(world: &Rc<World>, version: Version, tag: &str) -> Self {
         let class = Class(format!("{tag}.example.com").leak(), "Class");
+        Self::of_class(world, version, tag, class).await
+    }
+
+    pub(crate) async fn of_class(
+        world: &Rc<World>,
+        version: Version,
+        tag: &str,
+        class: Class,
+    ) -> Self {
         let mut info =
             ProviderInfo::new("fake", &format!("{tag}://"), ClassKind::new(class.0, class.1));
         info.call_timeout = Duration::from_secs(1);

@@ -109,6 +109,14 @@ impl CloudProvider for Steered {
         self.pass(Method::Get, self.cloud.get(wanted)).await
     }
 
+    async fn drift(
+        &self,
+        template: &Template,
+        claim: &lifecycle_api::Claim,
+    ) -> Result<Option<String>, Error> {
+        self.pass(Method::Drift, self.cloud.drift(template, claim)).await
+    }
+
     async fn list(&self, cluster_id: &str) -> Result<Vec<Instance>, Error> {
         self.pass(Method::List, self.cloud.list(cluster_id)).await
     }

@@ -16,8 +16,7 @@ use lifecycle_core::Meta;
 use serde_json::{Value, json};
 use testbed::{ControlPlane, Verb};
 
-use super::{config_map, template};
-use crate::harness::until;
+use crate::harness::{config_map, group_template, until};
 
 const CONFIG: &str = "kwok-provider-config";
 const TEMPLATES: &str = "kwok-provider-templates";
@@ -128,7 +127,7 @@ async fn the_registration_delay_counts_from_the_claims_creation(cluster: &Contro
 async fn config_maps_are_followed(cluster: &ControlPlane) {
     let proxy = cluster.proxy().await.unwrap();
     let kwok = Kwok::connect(proxy.client(), KwokOptions::default()).await.unwrap();
-    set_map(cluster, TEMPLATES, "templates", template("a", [1, 5, 2])).await;
+    set_map(cluster, TEMPLATES, "templates", group_template("a", [1, 5, 2])).await;
     set_map(cluster, CONFIG, "config", "nodegroups: {fromNodeLabelKey: team}").await;
     until_groups(&kwok, "a:1/5/2").await;
 
@@ -140,7 +139,7 @@ async fn config_maps_are_followed(cluster: &ControlPlane) {
         if delete {
             maps.delete(TEMPLATES, &Default::default()).await.unwrap();
         } else {
-            set_map(cluster, TEMPLATES, "templates", template("a", [1, -5, 2])).await;
+            set_map(cluster, TEMPLATES, "templates", group_template("a", [1, -5, 2])).await;
         }
         // It watches anew once it has dealt with an edit.
         until("the reload", async || watches() > 0).await;
@@ -150,7 +149,7 @@ async fn config_maps_are_followed(cluster: &ControlPlane) {
         assert!(error.contains(TEMPLATES) && error.contains(words), "{error}");
     }
 
-    let both = json!([template("a", [1, 5, 4]), template("b", [0, 7, 0])]);
+    let both = json!([group_template("a", [1, 5, 4]), group_template("b", [0, 7, 0])]);
     set_map(cluster, TEMPLATES, "templates", both).await;
     until_groups(&kwok, "a:1/5/4 b:0/7/0").await;
     assert_eq!(proxy.count(|request| request.is_write()), 0);
@@ -208,7 +207,7 @@ async fn launches_stop_at_the_maximum(cluster: &ControlPlane) {
 
 async fn templates_come_from_real_nodes(cluster: &ControlPlane) {
     let kwok = connect(cluster).await;
-    cluster.apply(&template("real", [0, 3, 1]).to_string()).await.unwrap();
+    cluster.apply(&group_template("real", [0, 3, 1]).to_string()).await.unwrap();
     let config = "{readNodesFrom: cluster, nodegroups: {fromNodeLabelKey: team}}";
     set_map(cluster, CONFIG, "config", config).await;
     until_groups(&kwok, "real:0/3/1").await;

@@ -1,0 +1,89 @@
+//! Nodes without a workload.
+
+use serde_json::{Value, json};
+
+use crate::harness::{site::*, *};
+
+async fn remove_when_empty_for(site: &Site, seconds: u64) {
+    let disruption =
+        json!({"consolidateAfter": format!("{seconds}s"), "budgets": [{"nodes": "100%"}]});
+    site.edit_pool(json!({"disruption": disruption}), json!({"ttlSecondsAfterEmpty": seconds}))
+        .await;
+}
+
+#[tokio::test]
+async fn the_timer_outlasts_a_restart_and_spares_what_is_used_or_protected() {
+    in_both_versions(async |site| {
+        remove_when_empty_for(&site, 3600).await;
+        let joiner = site.start_all().await;
+        let mut names = Vec::new();
+        for name in ["idle", "busy", "protected"] {
+            names.push(site.machine(name, json!({})).await.0);
+        }
+        site.run_pod("web", &names[1], json!({})).await;
+        let keep =
+            json!({"metadata": {"annotations": {"karpenter.sh/do-not-consolidate": "true"}}});
+        site.patch("nodes", &names[2], &keep).await;
+        let since = |claim: &Value| claim["metadata"]["annotations"]["joiner/empty-since"].clone();
+        let noted = site
+            .wait_for(site.version.claims, &names[0], "to be noted", |it| since(it).is_string())
+            .await;
+
+        drop(joiner);
+        let _joiner = site.start_all().await;
+        site.wait_gc_passes(3).await;
+        assert_eq!(since(&site.get_claim(&names[0]).await), since(&noted));
+        remove_when_empty_for(&site, 1).await;
+        site.wait_removed(&names[0]).await;
+        site.wait_said(&names[2], "DisruptionBlocked", "do-not-consolidate").await;
+        assert_eq!(site.instance_ids().len(), 2);
+        if site.version == V1 {
+            site.wait_said(&site.tag, "Unconsolidatable", "does not repack").await;
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_node_that_a_pending_pod_fits_stays_even_without_provisioning() {
+    in_both_versions(async |site| {
+        let joiner = site.start().await;
+        for name in ["a", "b"] {
+            site.machine(name, json!({})).await;
+        }
+        let pod = site.pending_pod("web", "1").await;
+        remove_when_empty_for(&site, 0).await;
+        drop(joiner);
+        let mut settings = site.settings.clone();
+        settings.min_empty_time = std::time::Duration::ZERO;
+        let operator = site.operator().controllers([controllers::Controller::Disruption]);
+        let _joiner = Embedded::start(operator.settings(settings)).await;
+        until("one to go", async || site.claims().await.len() < 2).await;
+        site.wait_gc_passes(10).await;
+        assert_eq!(site.claims().await.iter().filter(|claim| !is_deleting(claim)).count(), 1);
+        site.delete("pods", &pod).await;
+        site.wait_none(site.version.claims).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_node_group_keeps_its_minimum() {
+    let world = World::start().await;
+    world.add_groups(json!([group_template("web", [2, 9, 2])])).await;
+    world.create(&V1.pool("default", KWOK)).await;
+    let _joiner =
+        world.spawn(&format!("joiner run --provider=kwok {QUICK} --min-empty-time=0s")).await;
+    for name in ["a", "b", "c", "d", "e"] {
+        world.create(&V1.claim(name, KWOK)).await;
+    }
+    world.wait_all("nodeclaims", 5, |claim| is_true(claim, "Initialized")).await;
+    let staying = world.extremes("nodes", |node| !is_leaving(node)).await;
+    let prompt = json!({"consolidateAfter": "0s", "budgets": [{"nodes": "100%"}]});
+    world.patch("nodepools", "default", &json!({"spec": {"disruption": prompt}})).await;
+    world.wait_all("nodeclaims", 2, |claim| is_true(claim, "Consolidatable")).await;
+    // One more makes the pool choose again.
+    world.create(&V1.claim("f", KWOK)).await;
+    world.wait_all("nodeclaims", 2, |claim| is_true(claim, "Consolidatable")).await;
+    assert_eq!(staying.fewest(), 2);
+}

@@ -1,0 +1,67 @@
+//! A whole fleet under the real scheduler and controller manager.
+
+use std::collections::HashSet;
+
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+const NODES: usize = 50;
+
+fn is_new(claim: &Value) -> bool {
+    claim["metadata"]["labels"]["edition"] == "2"
+}
+
+#[tokio::test]
+async fn an_edit_replaces_fifty_nodes_within_every_budget_through_two_kills() {
+    let world = World::with_scheduler().await;
+    let one_type = [one_of("node.kubernetes.io/instance-type", &["c-2x-amd64-linux"])];
+    let budgets = json!([{"nodes": "10%", "reasons": ["Drifted"]}]);
+    let spec = json!({"template": {"spec": {"requirements": one_type}}, "disruption": {"budgets": budgets}});
+    world.create(&with(V1.pool("default", KWOK), json!({"spec": spec}))).await;
+    world.create(&deployment("web", NODES, "1500m", json!({}))).await;
+    world
+        .create(&json!({
+            "apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "web"},
+            "spec": {"minAvailable": NODES - 3, "selector": {"matchLabels": {"app": "web"}}},
+        }))
+        .await;
+    let line = format!(
+        "joiner run --provider=kwok {QUICK} --batch-idle-duration=100ms --min-empty-time=1s"
+    );
+    let mut joiner = world.spawn(&line).await;
+    world.wait_all("pods", NODES, is_running).await;
+    world.wait_all("nodeclaims", NODES, |claim| is_true(claim, "Initialized")).await;
+
+    let leaving = world.extremes("nodes", is_leaving).await;
+    let claims = world.extremes("nodeclaims", |_| true).await;
+    let serving = world.extremes("pods", is_running).await;
+    let edit = json!({"spec": {"template": {"metadata": {"labels": {"edition": "2"}}}}});
+    world.patch("nodepools", "default", &edit).await;
+    let mut replacements = HashSet::new();
+    for (goal, is_killed) in [(3, true), (14, false), (25, true), (38, false), (NODES, false)] {
+        until(&format!("{goal} replacements"), async || {
+            let claims = world.list("nodeclaims").await;
+            replacements
+                .extend(claims.iter().filter(|it| is_new(it)).map(|it| name(it).to_owned()));
+            replacements.len() >= goal
+        })
+        .await;
+        if is_killed {
+            joiner.kill().unwrap();
+            joiner = world.spawn(&line).await;
+        }
+    }
+    world.wait_all("nodeclaims", NODES, is_new).await;
+    world.wait_all("nodes", NODES, |node| taint_keys(node).is_empty()).await;
+    world.wait_all("pods", NODES, is_running).await;
+    assert_eq!(leaving.most(), 5);
+    assert!(claims.most() <= NODES + 5, "{} claims", claims.most());
+    assert!(serving.fewest() >= NODES - 3, "only {} pods ran", serving.fewest());
+
+    let prompt = json!({"spec": {"disruption": {"consolidateAfter": "0s"}}});
+    world.patch("nodepools", "default", &prompt).await;
+    world.patch("deployments", "web", &json!({"spec": {"replicas": 0}})).await;
+    world.wait_none("nodeclaims").await;
+    world.wait_none("nodes").await;
+}

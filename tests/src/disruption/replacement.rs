@@ -1,0 +1,199 @@
+//! Drift and expiry.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use testbed::Request;
+
+use crate::harness::{site::*, *};
+
+const HASH: &str = "karpenter.sh/nodepool-hash";
+
+/// Brings up a machine with a pod that needs all of it, and returns their names.
+async fn busy_machine(site: &Site, name: &str, claim: Value) -> (String, String) {
+    let (machine, _) = site.machine(name, claim).await;
+    let spec = json!({"containers": [container("1500m")], "nodeSelector": {site.version.pool_label: site.tag}});
+    let pod = site.run_pod(&format!("{name}-pod"), &machine, json!({"spec": spec})).await;
+    (machine, pod)
+}
+
+/// Makes the pool want another zone than the one that launches choose.
+async fn move_pool(site: &Site) {
+    let zone = one_of("topology.kubernetes.io/zone", &["zone-b"]);
+    site.edit_template(json!({"requirements": [zone]})).await;
+}
+
+fn blocked(site: &Site) -> &'static str {
+    if site.version == V1 { "DisruptionBlocked" } else { "DeprovisioningBlocked" }
+}
+
+/// Checks that `old` keeps its pod until its replacement is initialized, and then goes.
+async fn see_replaced(site: &Site, old: &str, pod: &str) -> Value {
+    let new = site.wait_new_claim(&[old]).await;
+    site.launched(&new).await;
+    site.wait_gc_passes(2).await;
+    assert!(!is_deleting(&site.get_claim(old).await) && site.evictions_of(pod).is_empty());
+    let claim = site.boot(&new).await;
+    site.wait_removed(old).await;
+    claim
+}
+
+#[tokio::test]
+async fn a_failed_replacement_restores_the_node_and_the_next_one_succeeds() {
+    in_both_versions(async |site| {
+        let joiner = site.start_all().await;
+        let (old, pod) = busy_machine(&site, "old", json!({})).await;
+        move_pool(&site).await;
+        let doomed = site.wait_new_claim(&[&old]).await;
+        site.wait_for("nodes", &old, "to be closed", is_leaving).await;
+        let names_it =
+            |claim: &Value| claim["metadata"]["annotations"].to_string().contains(&doomed);
+        site.wait_for(site.version.claims, &old, "to name its replacement", names_it).await;
+        site.launched(&doomed).await;
+        site.delete(site.version.claims, &doomed).await;
+        site.wait_said(&old, blocked(&site), &doomed).await;
+        site.wait_for("nodes", &old, "to be open again", |node| !is_leaving(node)).await;
+        site.wait_gone(site.version.claims, &doomed).await;
+
+        // A restart forgets the pool's back-off.
+        drop(joiner);
+        let _joiner = site.start_all().await;
+        let new = see_replaced(&site, &old, &pod).await;
+        assert_eq!(new["metadata"]["labels"]["topology.kubernetes.io/zone"], "zone-b");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn annotations_pod_budgets_and_a_full_pool_keep_a_drifted_node() {
+    in_both_versions(async |site| {
+        let _joiner = site.start_all().await;
+        let annotated = |key: &str| json!({"metadata": {"annotations": {format!("karpenter.sh/{key}"): "true"}}});
+        let mut kept = Vec::new();
+        for (name, key) in [("a", "do-not-disrupt"), ("b", "do-not-evict")] {
+            let (machine, pod) = busy_machine(&site, name, json!({})).await;
+            site.patch("pods", &pod, &annotated(key)).await;
+            kept.push((machine, format!("pod default/{pod} has the annotation karpenter.sh/{key}")));
+        }
+        let (machine, _) = busy_machine(&site, "c", json!({})).await;
+        site.patch("nodes", &machine, &annotated("do-not-disrupt")).await;
+        kept.push((machine, "the Node has the annotation".into()));
+        let (machine, pod) = busy_machine(&site, "d", json!({})).await;
+        kept.push((machine, site.budget("all", json!({"app": pod})).await));
+        let (full, _) = busy_machine(&site, "e", json!({})).await;
+        let limits = json!({"cpu": "10"});
+        site.edit_pool(json!({"limits": limits}), json!({"limits": {"resources": limits}})).await;
+
+        move_pool(&site).await;
+        for (machine, why) in &kept {
+            site.wait_said(machine, "DisruptionBlocked", why).await;
+        }
+        site.wait_said(&full, blocked(&site), "limit reached for cpu").await;
+        site.wait_for("nodes", &full, "to be open again", |node| !is_leaving(node)).await;
+        assert_eq!(site.claims().await.len(), 5);
+        site.assert_nothing_deleted();
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_cloud_and_a_vanished_type_drift_a_claim_and_a_bad_budget_holds_it() {
+    let mut site = Site::new(&bare_world().await, V1, "drift").await;
+    site.settings.instance_type_grace = Duration::ZERO;
+    let never = json!([{"nodes": "1", "schedule": "61 * * * *", "duration": "1h"}]);
+    site.edit_pool(json!({"disruption": {"budgets": never}}), json!({})).await;
+    let joiner = site.start().await;
+    let large =
+        json!({"spec": {"requirements": [one_of("node.kubernetes.io/instance-type", &["large"])]}});
+    let ((stale, id), (retired, _)) =
+        (site.machine("stale", json!({})).await, site.machine("retired", large).await);
+    site.cloud.set_drift(&id, Some("ImageDrifted"));
+    let template = cloudprovider::Template::new(CLUSTER_ID, None, None);
+    let catalogue =
+        cloudprovider::CloudProvider::instance_types(&site.cloud, &template).await.unwrap();
+    site.cloud.set_catalogue(cloudprovider::Catalogue::new(vec![
+        catalogue.get("small").unwrap().clone(),
+    ]));
+
+    drop(joiner);
+    let _joiner = site.start_all().await;
+    site.wait_reason("nodeclaims", &stale, "Drifted", "ImageDrifted").await;
+    site.wait_reason("nodeclaims", &retired, "Drifted", "InstanceTypeNotFound").await;
+    site.wait_said(&site.tag, "DisruptionBlocked", "budgets[0]: schedule \"61 * * * *\"").await;
+    site.assert_nothing_deleted();
+    site.edit_pool(json!({"disruption": {"budgets": [{"nodes": "2"}]}}), json!({})).await;
+    site.wait_none("nodeclaims").await;
+}
+
+#[tokio::test]
+async fn expiry_is_forceful_only_for_a_node_pool_that_does_not_ask_for_grace() {
+    in_both_versions(async |site| {
+        let graceful = json!({"metadata": {"annotations": {"joiner/expiry": "graceful"}}});
+        site.patch(site.version.pools, &site.tag, &graceful).await;
+        let joiner = site.start().await;
+        let short = json!({"spec": {"expireAfter": (site.version == V1).then_some("1s")}});
+        let (old, pod) = busy_machine(&site, "old", short.clone()).await;
+        site.edit_pool(json!({}), json!({"ttlSecondsUntilExpired": 1})).await;
+        drop(joiner);
+        let _joiner = site.start_all().await;
+        see_replaced(&site, &old, &pod).await;
+
+        if site.version == V1 {
+            let forceful = json!({"metadata": {"annotations": null}, "spec": {"disruption": {"budgets": [{"nodes": "0"}]}}});
+            site.patch("nodepools", &site.tag, &forceful).await;
+            site.wait_gone("nodeclaims", &site.claim("brief", short).await).await;
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_dry_run_says_what_would_go_and_writes_nothing() {
+    let world = World::start().await;
+    world.create(&V1.pool("default", KWOK)).await;
+    let mut joiner = world.spawn(&format!("joiner run --provider=kwok {QUICK}")).await;
+    world.create(&V1.claim("idle", KWOK)).await;
+    world.wait_true("nodeclaims", "idle", "Initialized").await;
+    joiner.terminate().await.unwrap();
+    world
+        .patch("nodepools", "default", &json!({"spec": {"disruption": {"consolidateAfter": "0s"}}}))
+        .await;
+
+    let proxy = world.plane.proxy().await.unwrap();
+    let dry = command("joiner-disruption --provider=kwok --dry-run --min-empty-time=0s");
+    let dry = world.spawn_command(dry, proxy.kubeconfig()).await;
+    until("the report", async || dry.log().contains(r#"would disrupt a node claim="idle""#)).await;
+    assert!(dry.log().contains(r#"reason="empty""#), "{}", dry.log());
+    assert_eq!(proxy.count(Request::is_write), 0);
+}
+
+#[tokio::test]
+async fn a_takeover_replaces_no_node_and_keeps_the_hashes() {
+    // The template and its hash are those of a live cluster under Karpenter.
+    let (class, hash) = (Class("eks.amazonaws.com", "NodeClass"), "4012513481623584108");
+    let site = Site::of_class(&bare_world().await, V1, "takeover", class).await;
+    site.edit_template(json!({"expireAfter": "336h", "terminationGracePeriod": "24h"})).await;
+    let stamp = json!({"metadata": {"annotations": {HASH: hash, format!("{HASH}-version"): "v3"}}});
+    site.patch("nodepools", &site.tag, &stamp).await;
+    let joiner = site.start().await;
+    let (kept, _) = busy_machine(&site, "kept", stamp).await;
+    drop(joiner);
+    let ours = json!({"metadata": {"annotations": {"joiner/launched-for": null, "joiner/provider-id": null}}});
+    site.patch("nodeclaims", &kept, &ours).await;
+    // Karpenter leaves this when it is stopped in the middle of a disruption.
+    let closed = json!({"spec": {"taints": [taint("karpenter.sh/disrupted")]}});
+    site.patch("nodes", &kept, &with(ours, closed)).await;
+
+    let _joiner = site.start_all().await;
+    site.wait_for("nodes", &kept, "to be open again", |node| !is_leaving(node)).await;
+    let dated = with(taint("dated"), json!({"timeAdded": "2026-01-01T00:00:00Z"}));
+    site.edit_template(json!({"taints": [dated]})).await;
+    site.wait_said(&site.tag, "DriftUnknown", "cannot be computed").await;
+    site.wait_gc_passes(2).await;
+    let claims = site.claims().await;
+    assert!(claims.len() == 1 && condition(&claims[0], "Drifted").is_null(), "{claims:?}");
+    for object in [&claims[0], &site.get("nodepools", &site.tag).await] {
+        assert_eq!(object["metadata"]["annotations"][HASH], hash);
+    }
+    site.assert_nothing_deleted();
+}

@@ -1,0 +1,114 @@
+//! Provisioning as the real scheduler judges it.
+
+use serde_json::{Value, json};
+
+use super::workloads;
+use crate::harness::*;
+
+/// Waits for a round that begins after this call, by way of a pod that fits nowhere.
+async fn wait_round(world: &World, name: &str) -> String {
+    world.create(&with(pod(name, ""), json!({"spec": {"containers": [container("999")]}}))).await;
+    until("the pod's event", async || {
+        let events = world.list("events").await;
+        let is_ours = |it: &&Value| {
+            it["source"]["component"] == "karpenter" && it["involvedObject"]["name"] == name
+        };
+        events.iter().find(is_ours).map(|event| text(event, "/message").to_owned())
+    })
+    .await
+}
+
+async fn judge(seed: u64) {
+    let (world, workloads) = (World::with_scheduler().await, workloads::generate(seed));
+    let file = world.plane.dir().join("workloads.json");
+    std::fs::write(&file, json!(workloads.objects).to_string()).unwrap();
+    let plan =
+        finish(command(&format!("joiner plan --provider=kwok -o json -f {}", file.display())));
+    let plan: Value = serde_json::from_str(&plan.await.out).unwrap();
+    assert_eq!(plan["unplaced"], json!([]), "seed {seed}");
+    let planned = items(&plan, "/nodes").len();
+
+    for object in &workloads.objects {
+        world.create(object).await;
+    }
+    let is_bound = |claim: &Value| claim["status"]["phase"] == "Bound";
+    world.wait_for("persistentvolumeclaims", "data", "to be bound", is_bound).await;
+    let is_refused = |pod: &Value| condition(pod, "PodScheduled")["reason"] == "Unschedulable";
+    world.wait_all("pods", workloads.pods, is_refused).await;
+    let _joiner = world.spawn(&format!("joiner run --provider=kwok {QUICK}")).await;
+    until(&format!("every pod of seed {seed} to run"), async || {
+        let pods = world.list("pods").await;
+        pods.into_iter().find(|pod| !is_running(pod)).map_or(Ok(()), Err)
+    })
+    .await;
+
+    let claims = async || world.list("nodeclaims").await.len() + world.list("machines").await.len();
+    let launched = claims().await;
+    let why = wait_round(&world, "giant").await;
+    assert!(why.contains("pool general: no instance type has enough cpu"), "{why}");
+    assert!(why.contains("pool batch: taint batch:NoSchedule is not tolerated"), "{why}");
+    assert_eq!(claims().await, launched, "seed {seed}: provisioning went on");
+    println!("seed {seed}: {} pods, {planned} nodes planned, {launched} launched", workloads.pods);
+    assert!(launched <= planned + (planned / 10).max(1), "seed {seed}: {launched} for {planned}");
+}
+
+/// `JOINER_SEEDS=3,4,5` runs others.
+#[tokio::test]
+async fn mixed_workloads_all_run_on_about_the_nodes_first_planned() {
+    for seed in std::env::var("JOINER_SEEDS").unwrap_or("1,2".into()).split(',') {
+        judge(seed.parse().unwrap()).await;
+    }
+}
+
+#[tokio::test]
+async fn limits_hold_under_a_slow_cloud_and_a_restart() {
+    let world = World::with_scheduler().await;
+    world
+        .patch("kwoknodeclasses", "default", &json!({"spec": {"nodeRegistrationDelay": "3s"}}))
+        .await;
+    let sizes = json!([one_of("karpenter.kwok.sh/instance-cpu", &["2"])]);
+    let by_nodes = json!({"limits": {"nodes": "3"}, "template": {"spec": {"requirements": sizes}}});
+    let by_cpu = json!({"limits": {"resources": {"cpu": "7"}}, "requirements": sizes});
+    let mut counts = Vec::new();
+    for (version, spec) in [(V1, by_nodes), (V1ALPHA5, by_cpu)] {
+        counts.push(world.extremes(version.claims, |_| true).await);
+        world.create(&with(version.pool("default", KWOK), json!({"spec": spec}))).await;
+        let selector = json!({"nodeSelector": {version.pool_label: "default"}});
+        world.create(&deployment(version.name, 20, "1500m", selector)).await;
+    }
+    let line = format!("joiner run --provider=kwok {QUICK} --batch-idle-duration=10ms");
+    let mut joiner = world.spawn(&line).await;
+    until("a claim", async || counts.iter().any(|count| count.most() > 0)).await;
+    joiner.kill().unwrap();
+    let mut joiner = world.spawn(&line).await;
+    for version in VERSIONS {
+        world.wait_all(version.claims, 3, |claim| is_true(claim, version.initialized)).await;
+    }
+    // A deleting claim holds its place until it is gone.
+    world.delete("nodeclaims", name(&world.list("nodeclaims").await[0])).await;
+    world
+        .wait_all("nodeclaims", 3, |claim| is_true(claim, "Initialized") && !is_deleting(claim))
+        .await;
+    wait_round(&world, "giant").await;
+    assert_eq!(counts.iter().map(Extremes::most).collect::<Vec<_>>(), [3, 3]);
+
+    joiner.kill().unwrap();
+    world.patch("nodepools", "default", &json!({"spec": {"limits": null}})).await;
+    let _joiner = world.spawn(&format!("{line} --max-nodes=8")).await;
+    world.wait_all("nodeclaims", 5, |claim| is_true(claim, "Initialized")).await;
+    wait_round(&world, "another-giant").await;
+    assert_eq!(counts[0].most(), 5);
+}
+
+#[tokio::test]
+async fn the_sandbox_brings_its_example_up_and_leaves_nothing() {
+    let mut sandbox = command("joiner-sandbox --once");
+    let found_by = ["HOME", "XDG_CACHE_HOME", "KUBEBUILDER_ASSETS"];
+    // Another test may still be filling the cache, and this process has no proxy settings.
+    drop(World::on(testbed::ControlPlane::builder()).await);
+    sandbox.envs(std::env::vars().filter(|(key, _)| found_by.contains(&key.as_str())));
+    let printed = finish(sandbox).await;
+    assert!(printed.is_success && printed.out.ends_with("Nothing is left.\n"), "{printed:?}");
+    let kubeconfig = printed.out.split("KUBECONFIG='").nth(1).and_then(|it| it.split('\'').next());
+    assert!(!std::path::Path::new(kubeconfig.unwrap()).exists());
+}
