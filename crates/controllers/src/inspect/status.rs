@@ -154,6 +154,7 @@ impl PoolUse {
     fn amount(&self, resource: &str) -> String {
         let rounded = |amount: Quantity| match resource {
             "memory" => format!("{:.0}Gi", amount.as_f64() / f64::from(1 << 30)),
+            "cpu" | keys::NODES => amount.as_f64().to_string(),
             _ => amount.to_string(),
         };
         let limit = self.limits.value(resource).map(|limit| format!("/{}", rounded(*limit)));
