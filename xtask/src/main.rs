@@ -1,6 +1,9 @@
 //! Development tasks: `cargo xtask --help`.
 
+mod api;
+mod cargo;
 mod generate;
+mod object;
 mod soak;
 
 use std::{env, path::Path, process::ExitCode};

@@ -3,7 +3,6 @@
 //! A storm comes first. Then the faults stop and everything must converge, once with the workloads
 //! running and once with nothing left.
 
-mod api;
 mod api_faults;
 mod checker;
 mod churn;
@@ -30,7 +29,6 @@ use tokio::{
 };
 
 use self::{
-    api::Api,
     checker::{Checker, Rest, Violation},
     churn::{claims, fleet, rival::Rival},
     cloud::Cloud,
@@ -38,6 +36,7 @@ use self::{
     replicas::{KILLS, Programs, Replicas},
     world::World,
 };
+use crate::api::Api;
 
 const POLL: Duration = Duration::from_millis(250);
 /// Generous for a busy machine; a run that converges does not wait for it.

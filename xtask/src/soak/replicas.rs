@@ -71,18 +71,8 @@ impl Programs {
 
 /// The same selection as the end-to-end tests build, so that nothing is compiled twice.
 fn cargo_build() -> Result<()> {
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--quiet", "--workspace", "--bins", "--examples"]);
-    cargo.args((!cfg!(debug_assertions)).then_some("--release")).current_dir(crate::workspace());
-    // Build scripts watch these, and the outer cargo set them for this program alone.
-    for (key, _) in env::vars_os() {
-        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|it| key.to_string_lossy().starts_with(it))
-        {
-            cargo.env_remove(key);
-        }
-    }
-    ensure!(cargo.status()?.success(), "Joiner does not build");
-    Ok(())
+    let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
+    crate::cargo::build(&["--workspace", "--bins", "--examples", "--profile", profile])
 }
 
 fn command(folder: &Path, line: &str, kubeconfig: &Path) -> Command {

@@ -13,10 +13,10 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::{
-    api::Api,
     journal::{Fact, Journal},
     objects::Objects,
 };
+use crate::api::Api;
 
 pub(super) struct World {
     pub(super) api: Api,

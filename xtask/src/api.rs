@@ -4,10 +4,10 @@ use anyhow::{Context, Result};
 use http::{Method, Request, header::CONTENT_TYPE};
 use serde_json::{Value, json};
 
-use super::objects::Object;
+use crate::object::Object;
 
 /// Each call gives `None` if the object is gone or has changed, which churn makes routine.
-pub(super) struct Api(pub(super) kube::Client);
+pub(crate) struct Api(pub(crate) kube::Client);
 
 impl Api {
     async fn send(
@@ -27,30 +27,30 @@ impl Api {
         }
     }
 
-    pub(super) async fn get(&self, url: &str) -> Result<Option<Value>> {
+    pub(crate) async fn get(&self, url: &str) -> Result<Option<Value>> {
         self.send(Method::GET, url, "json", &Value::Null).await
     }
 
-    pub(super) async fn create(&self, url: &str, object: &Value) -> Result<Value> {
+    pub(crate) async fn create(&self, url: &str, object: &Value) -> Result<Value> {
         let created = self.send(Method::POST, url, "json", object).await?;
         created.with_context(|| format!("cannot create {} in {url}", object.name()))
     }
 
-    pub(super) async fn merge(&self, url: &str, patch: &Value) -> Result<Option<Value>> {
+    pub(crate) async fn merge(&self, url: &str, patch: &Value) -> Result<Option<Value>> {
         self.send(Method::PATCH, url, "merge-patch+json", patch).await
     }
 
     /// Adds to lists such as finalizers and conditions, where a merge would replace them.
-    pub(super) async fn extend(&self, url: &str, patch: &Value) -> Result<Option<Value>> {
+    pub(crate) async fn extend(&self, url: &str, patch: &Value) -> Result<Option<Value>> {
         self.send(Method::PATCH, url, "strategic-merge-patch+json", patch).await
     }
 
-    pub(super) async fn delete(&self, url: &str) -> Result<()> {
+    pub(crate) async fn delete(&self, url: &str) -> Result<()> {
         self.send(Method::DELETE, url, "json", &json!({"gracePeriodSeconds": 0})).await.map(drop)
     }
 
     /// The revision that etcd is at now.
-    pub(super) async fn revision(&self) -> Result<u64> {
+    pub(crate) async fn revision(&self) -> Result<u64> {
         let list = self.get("/api/v1/namespaces/default/limitranges").await?;
         Ok(list.context("cannot read the current revision")?.revision())
     }
