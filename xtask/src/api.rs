@@ -45,6 +45,11 @@ impl Api {
         self.send(Method::PATCH, url, "strategic-merge-patch+json", patch).await
     }
 
+    /// Applies a JSON Patch, which can take one entry out of a list.
+    pub(crate) async fn edit(&self, url: &str, steps: &Value) -> Result<Option<Value>> {
+        self.send(Method::PATCH, url, "json-patch+json", steps).await
+    }
+
     pub(crate) async fn delete(&self, url: &str) -> Result<()> {
         self.send(Method::DELETE, url, "json", &json!({"gracePeriodSeconds": 0})).await.map(drop)
     }

@@ -1,6 +1,7 @@
 //! Development tasks: `cargo xtask --help`.
 
 mod api;
+mod bench;
 mod cargo;
 mod generate;
 mod object;
@@ -13,6 +14,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about = "Development tasks")]
 enum Task {
+    /// Measures Joiner beside a bare floor and beside Karpenter
+    Bench(bench::Args),
     /// Writes the files that are generated from the code
     Generate(generate::Args),
     /// Runs Joiner through churn, kills and faults, and checks its rules from outside
@@ -28,6 +31,7 @@ fn main() -> anyhow::Result<ExitCode> {
         return soak::relay::run(socket.as_ref());
     }
     match Task::parse() {
+        Task::Bench(args) => bench::run(&args)?,
         Task::Generate(args) => generate::run(&args)?,
         Task::Soak(args) => soak::run(&args)?,
     }

@@ -1,0 +1,149 @@
+//! The processes under measurement, and the stand-in kubelet beside them.
+
+use std::{net::Ipv4Addr, path::Path, process::Command, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use parking_lot::Mutex;
+use testbed::{Process, free_port};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    time::{Instant, sleep},
+};
+
+use super::{manifests::CLUSTER_ID, results::Contender, session::Session, stage::Stage, usage};
+
+/// The same for both, and too high to bind: one has a bucket per process, the other one per kind.
+const RATE_LIMITS: &str = "--kube-client-qps=10000 --kube-client-burst=10000";
+const SETTLING_STEP: Duration = Duration::from_millis(500);
+const SETTLING_LIMIT: Duration = Duration::from_secs(20);
+
+pub(super) struct Program {
+    process: Mutex<Process>,
+    probe_port: u16,
+    started: Instant,
+}
+
+impl Program {
+    /// Starts all controllers of Joiner or of the peer.
+    pub(super) fn contender(session: &Session, stage: &Stage, who: Contender) -> Result<Self> {
+        if who != Contender::Peer {
+            return Self::joiner(session, stage, &stage.kubeconfig);
+        }
+        let peer = session.args.peer.as_ref().context("there is no --peer")?;
+        // One that is killed leaves its Lease behind, and the next would wait for it.
+        Self::spawn(peer, "--disable-leader-election=true", stage, &stage.kubeconfig)
+    }
+
+    pub(super) fn joiner(session: &Session, stage: &Stage, kubeconfig: &Path) -> Result<Self> {
+        let flags = format!(
+            "run --bind-address=127.0.0.1 --provider=kwok --kwok-kubelet=external \
+             --cluster-id={CLUSTER_ID} --min-drain-time=0s"
+        );
+        Self::spawn(&session.bin_dir.join("joiner"), &flags, stage, kubeconfig)
+    }
+
+    pub(super) fn counter(session: &Session, stage: &Stage) -> Result<Self> {
+        let path = session.bin_dir.join("joiner-counter");
+        Self::spawn(&path, "--bind-address=127.0.0.1", stage, &stage.kubeconfig)
+    }
+
+    /// It acts as the administrator, so its requests count for no contender.
+    pub(super) async fn kubelet(session: &Session<'_>, stage: &Stage) -> Result<Self> {
+        let path = session.bin_dir.join("joiner-kwok");
+        let flags = "--bind-address=127.0.0.1 --disable-leader-election";
+        let kubelet = Self::spawn(&path, flags, stage, stage.plane.kubeconfig())?;
+        kubelet.ready().await.context("the stand-in kubelet did not start")?;
+        Ok(kubelet)
+    }
+
+    fn spawn(path: &Path, flags: &str, stage: &Stage, kubeconfig: &Path) -> Result<Self> {
+        let (metrics_port, probe_port) = (free_port()?, free_port()?);
+        let mut command = Command::new(path);
+        command
+            .args(flags.split_whitespace().chain(RATE_LIMITS.split(' ')))
+            .arg(format!("--metrics-port={metrics_port}"))
+            .arg(format!("--health-probe-port={probe_port}"))
+            // Any variable could be a flag to either contender.
+            .env_clear()
+            .env("KUBECONFIG", kubeconfig);
+        let log =
+            stage.plane.dir().join(path.file_name().unwrap_or_default()).with_extension("log");
+        let started = Instant::now();
+        Ok(Self { process: Mutex::new(Process::spawn(&mut command, log)?), probe_port, started })
+    }
+
+    /// Runs `work`, unless the process exits first.
+    pub(super) async fn during<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::select! {
+            outcome = work => outcome,
+            outcome = self.exit() => outcome,
+        }
+    }
+
+    async fn exit<T>(&self) -> Result<T> {
+        loop {
+            sleep(Duration::from_millis(250)).await;
+            let mut process = self.process.lock();
+            if let Some(status) = process.try_wait()? {
+                let log = process.log();
+                let lines: Vec<_> = log.lines().collect();
+                let tail = lines[lines.len().saturating_sub(10)..].join("\n");
+                bail!("it ended with {status}\n{tail}");
+            }
+        }
+    }
+
+    /// Waits for `/readyz`, and returns the time since the start.
+    pub(super) async fn ready(&self) -> Result<Duration> {
+        self.during(async {
+            while !self.probe().await.unwrap_or(false) {
+                sleep(Duration::from_millis(20)).await;
+            }
+            Ok(self.started.elapsed())
+        })
+        .await
+    }
+
+    async fn probe(&self) -> Result<bool> {
+        let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, self.probe_port)).await?;
+        stream.write_all(b"GET /readyz HTTP/1.0\r\n\r\n").await?;
+        let mut reply = String::new();
+        stream.read_to_string(&mut reply).await?;
+        Ok(reply.split(' ').nth(1) == Some("200"))
+    }
+
+    /// Waits until the process is nearly idle, or has shown that it will not be.
+    pub(super) async fn settle(&self) -> Result<()> {
+        let began = Instant::now();
+        while began.elapsed() < SETTLING_LIMIT {
+            if self.cpu_for(rest(SETTLING_STEP)).await? < SETTLING_STEP / 50 {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// The CPU that the process uses while `work` runs.
+    pub(super) async fn cpu_for(&self, work: impl Future<Output = Result<()>>) -> Result<Duration> {
+        let pid = self.process.lock().pid();
+        let before = usage::cpu(pid)?;
+        self.during(work).await?;
+        Ok(usage::cpu(pid)?.saturating_sub(before))
+    }
+
+    pub(super) fn peak_rss(&self) -> Result<f64> {
+        usage::peak_rss(self.process.lock().pid())
+    }
+
+    /// Lets the process release its Leases, so that the next one leads at once.
+    pub(super) async fn stop(self) -> Result<()> {
+        self.process.into_inner().terminate().await?;
+        Ok(())
+    }
+}
+
+pub(super) async fn rest(period: Duration) -> Result<()> {
+    sleep(period).await;
+    Ok(())
+}

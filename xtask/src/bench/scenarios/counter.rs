@@ -1,0 +1,44 @@
+//! `joiner-counter` alone on the large cluster.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use jiff::{SignedDuration, Timestamp};
+use tokio::time::sleep;
+
+use super::population::{Population, paced};
+use crate::bench::{
+    program::Program, results::Contender::Joiner, session::Session, targets::Metric,
+};
+
+const NUDGES: usize = 5;
+const BURST: usize = 600;
+
+pub(super) async fn turn(session: &Session<'_>, population: &Population) -> Result<()> {
+    let counter = Program::counter(session, &population.stage)?;
+    population.warm_up(&counter).await?;
+
+    // Each change comes just after a write, when the counter holds back the longest.
+    let mut slowest = Duration::ZERO;
+    for _ in 0..NUDGES {
+        slowest = slowest.max(counter.during(population.nudge()).await?);
+    }
+    session.note(Joiner, Metric::CounterDelay, slowest.as_secs_f64());
+
+    let mark = population.stage.mark();
+    counter.during(paced(BURST, async |_| population.change_node().await)).await?;
+    sleep(Duration::from_secs(1)).await;
+    let requests = mark.requests()?.0;
+    let writes = requests.iter().filter(|it| it.is_write() && it.resource.starts_with("nodepools"));
+    let times: Vec<_> = writes.map(|write| write.received).collect();
+    ensure!(!times.is_empty(), "the counter wrote nothing in the burst");
+    session.note(Joiner, Metric::CounterBurst, busiest_second(&times) as f64);
+    session.note(Joiner, Metric::CounterRss, counter.peak_rss()?);
+    counter.stop().await
+}
+
+fn busiest_second(times: &[Timestamp]) -> usize {
+    let second = SignedDuration::ZERO..SignedDuration::from_secs(1);
+    let from = |start| times.iter().filter(|it| second.contains(&it.duration_since(start))).count();
+    times.iter().copied().map(from).max().unwrap_or_default()
+}

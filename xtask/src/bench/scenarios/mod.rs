@@ -1,0 +1,50 @@
+//! The scenarios, one to a module.
+
+pub(super) mod cache;
+mod cluster;
+mod counter;
+mod launch;
+mod pending;
+mod population;
+mod solve;
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::session::Session;
+
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
+)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Scenario {
+    /// 1,000 NodeClaims to Initialized, and their deletion
+    Launch,
+    /// 2,000 pending pods to Running
+    Pending,
+    /// The solver on 10,000 mixed pods
+    Solve,
+    /// The cache in process, at 5,000 and 50,000 nodes
+    Cache,
+    /// Memory, start-up, idling, events and the counter, at 500 and 5,000 nodes
+    Cluster,
+}
+
+impl Scenario {
+    pub(super) async fn run(self, session: &Session<'_>) {
+        match self {
+            Self::Launch => launch::run(session).await,
+            Self::Pending => pending::run(session).await,
+            Self::Solve => solve::run(session).await,
+            Self::Cache => cache::run(session).await,
+            Self::Cluster => cluster::run(session).await,
+        }
+    }
+}
+
+impl fmt::Display for Scenario {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}

@@ -1,0 +1,109 @@
+//! A steady cluster, written straight into the API server, and the changes made to it.
+
+use std::{cell::Cell, time::Duration};
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use testbed::{Component, ControlPlane};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::{
+    bench::{
+        manifests::{self, PODS_PER_NODE},
+        program::Program,
+        session::Session,
+        stage::{Stage, for_each},
+    },
+    object::{Kind, Object},
+};
+
+/// Low enough for a small machine to keep up at either size.
+const EVENTS_PER_SECOND: u32 = 200;
+
+pub(super) struct Population {
+    pub(super) stage: Stage,
+    pool: Value,
+    nodes: usize,
+    changes: Cell<usize>,
+}
+
+impl Population {
+    pub(super) async fn start(session: &Session<'_>) -> Result<Self> {
+        // With no controller manager, nothing would take the not-ready taint off again.
+        let flag = "--disable-admission-plugins=TaintNodesByCondition";
+        let stage = Stage::start(ControlPlane::builder().flag(Component::ApiServer, flag)).await?;
+        // The claims need the pool's hash, which only a controller can tell.
+        let joiner = Program::joiner(session, &stage, &stage.kubeconfig)?;
+        let pool = joiner.during(stage.adopted_pool()).await?;
+        joiner.stop().await?;
+        Ok(Self { stage, pool, nodes: 0, changes: Cell::new(0) })
+    }
+
+    pub(super) async fn grow_to(&mut self, nodes: usize) -> Result<()> {
+        for_each(self.nodes..nodes, async |index| self.add_machine(index).await).await?;
+        self.nodes = nodes;
+        Ok(())
+    }
+
+    async fn add_machine(&self, index: usize) -> Result<()> {
+        let (api, wanted) = (&self.stage.api, manifests::steady_claim(&self.pool, index));
+        let claim = api.create(Kind::NodeClaim.url(), &wanted).await?;
+        let url = format!("{}/status", Kind::NodeClaim.url_of(claim.name()));
+        api.merge(&url, &json!({"status": wanted["status"]})).await?.context("a claim is gone")?;
+        api.create(Kind::Node.url(), &manifests::steady_node(&claim)?).await?;
+        for pod in index * PODS_PER_NODE..(index + 1) * PODS_PER_NODE {
+            api.create(Kind::Pod.url(), &manifests::bound_pod(pod)?).await?;
+        }
+        Ok(())
+    }
+
+    /// A number that no earlier change has used, so that each write is an event.
+    fn next_change(&self) -> usize {
+        self.changes.replace(self.changes.get() + 1)
+    }
+
+    /// Raises a Node's capacity, and with it the pool's.
+    pub(super) async fn change_node(&self) -> Result<()> {
+        let change = self.next_change();
+        let name = manifests::node_name(&manifests::claim_name(change % self.nodes));
+        let patch = json!({"status": {"capacity": {"pods": (111 + change).to_string()}}});
+        let url = format!("{}/status", Kind::Node.url_of(&name));
+        self.stage.api.merge(&url, &patch).await?.map(drop).context("a Node is gone")
+    }
+
+    pub(super) async fn change_pod(&self) -> Result<()> {
+        let change = self.next_change();
+        let url = Kind::Pod.url_of(&manifests::pod_name(change % self.nodes * PODS_PER_NODE));
+        let patch = json!({"metadata": {"labels": {"edition": change.to_string()}}});
+        self.stage.api.merge(&url, &patch).await?.map(drop).context("a pod is gone")
+    }
+
+    /// Changes a Node, and returns how long the pool's status took to follow.
+    pub(super) async fn nudge(&self) -> Result<Duration> {
+        let total = async || anyhow::Ok(self.stage.pool().await?["status"]["resources"].take());
+        let (before, began) = (total().await?, Instant::now());
+        self.change_node().await?;
+        while total().await? == before {
+            sleep(Duration::from_millis(10)).await;
+        }
+        Ok(began.elapsed())
+    }
+
+    /// Waits until `program` is ready, leads and has calmed down. Returns its time to ready.
+    pub(super) async fn warm_up(&self, program: &Program) -> Result<Duration> {
+        let ready = program.ready().await?;
+        program.during(self.nudge()).await?;
+        program.settle().await?;
+        Ok(ready)
+    }
+}
+
+/// Makes `count` changes at a fixed rate.
+pub(super) async fn paced(count: usize, change: impl AsyncFn(usize) -> Result<()>) -> Result<()> {
+    let began = Instant::now();
+    for_each(0..count, async |index| {
+        sleep_until(began + Duration::from_secs(index as u64) / EVENTS_PER_SECOND).await;
+        change(index).await
+    })
+    .await
+}

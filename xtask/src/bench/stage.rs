@@ -1,0 +1,102 @@
+//! A fresh control plane, with an account of its own for the contender.
+
+use std::{fs, ops::Range, path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result};
+use futures::{StreamExt, TryStreamExt, stream};
+use kube::{
+    Client, Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use lifecycle_api::ApiVersion;
+use serde_json::{Value, json};
+use testbed::{Builder, Component, ControlPlane, eventually};
+
+use super::{audit::Mark, manifests};
+use crate::{
+    api::Api,
+    object::{Kind, Object},
+};
+
+/// How many requests the benchmark's own clients have under way.
+pub(super) const IN_FLIGHT: usize = 32;
+const AUDIT_LOG: &str = "audit.log";
+/// The audit policy names this account.
+const ACCOUNT: &str = "
+{apiVersion: v1, kind: ServiceAccount, metadata: {name: contender}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: contender}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: cluster-admin}
+subjects: [{kind: ServiceAccount, name: contender, namespace: default}]
+";
+
+pub(super) struct Stage {
+    pub(super) plane: ControlPlane,
+    /// Plays the user. Its requests are not counted.
+    pub(super) api: Api,
+    /// The contender's, whose requests are.
+    pub(super) kubeconfig: PathBuf,
+}
+
+impl Stage {
+    /// Also makes the node class and the pool.
+    pub(super) async fn start(plane: Builder) -> Result<Self> {
+        let policy = crate::workspace().join("xtask/testdata/audit-policy.yaml");
+        let plane = plane
+            .crds(
+                lifecycle_api::crds(ApiVersion::V1).into_iter().chain(lifecycle_api::class_crds()),
+            )
+            .flag(Component::ApiServer, format!("--audit-policy-file={}", policy.display()))
+            .flag(Component::ApiServer, format!("--audit-log-path={AUDIT_LOG}"))
+            // A rotation would move the marks.
+            .flag(Component::ApiServer, "--audit-log-maxsize=100000")
+            .start()
+            .await?;
+        plane.apply(ACCOUNT).await?;
+        plane.apply(manifests::CLASS_AND_POOL).await?;
+
+        let api = Api(plane.client());
+        let url = "/api/v1/namespaces/default/serviceaccounts/contender/token";
+        let grant = api.create(url, &json!({"spec": {"expirationSeconds": 86_400}})).await?;
+        let mut config: Value = serde_json::from_slice(&fs::read(plane.kubeconfig())?)?;
+        config["users"][0]["user"]["token"] = grant["status"]["token"].clone();
+        let kubeconfig = plane.dir().join("contender.kubeconfig");
+        fs::write(&kubeconfig, config.to_string())?;
+        Ok(Self { plane, api, kubeconfig })
+    }
+
+    /// A client for the floor, which goes the same way as any other contender's.
+    pub(super) async fn contender_api(&self) -> Result<Api> {
+        let file = Kubeconfig::read_from(&self.kubeconfig)?;
+        let mut config =
+            Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
+        (config.proxy_url, config.default_retry) = (None, false);
+        Ok(Api(Client::try_from(config)?))
+    }
+
+    pub(super) fn mark(&self) -> Mark {
+        Mark::new(self.plane.dir().join(AUDIT_LOG))
+    }
+
+    pub(super) async fn pool(&self) -> Result<Value> {
+        self.api.get(&Kind::NodePool.url_of(manifests::POOL)).await?.context("the pool is gone")
+    }
+
+    /// Waits until a controller has hashed the pool and found it ready.
+    pub(super) async fn adopted_pool(&self) -> Result<Value> {
+        let is_adopted =
+            |pool: &Value| pool.is("Ready") && pool.annotation(manifests::HASH).is_some();
+        let check = async || self.pool().await.ok().filter(is_adopted);
+        Ok(eventually("the pool to be ready", Duration::from_mins(1), check).await?)
+    }
+}
+
+/// Runs `work` for each index, [`IN_FLIGHT`] at a time.
+pub(super) async fn for_each(
+    indexes: Range<usize>,
+    work: impl AsyncFn(usize) -> Result<()>,
+) -> Result<()> {
+    stream::iter(indexes).map(Ok).try_for_each_concurrent(IN_FLIGHT, |index| work(index)).await
+}
