@@ -93,3 +93,28 @@ impl fmt::Display for Requests {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn events_and_conflicts_are_not_writes() {
+        let sent = [
+            ("patch", "nodes", 200),
+            ("patch", "nodes", 404),
+            ("patch", "nodes", 409),
+            ("create", "events", 201),
+            ("list", "pods", 200),
+            ("watch", "pods", 200),
+        ];
+        let request = |(verb, resource, code): (&str, &str, _)| Request {
+            verb: verb.into(),
+            resource: resource.into(),
+            code,
+            received: Timestamp::UNIX_EPOCH,
+        };
+        let requests = Requests(sent.map(request).into());
+        assert_eq!([requests.writes(), requests.conflicts(), requests.reads()], [2.0, 1.0, 1.0]);
+    }
+}

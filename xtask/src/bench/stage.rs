@@ -98,5 +98,7 @@ pub(super) async fn for_each(
     indexes: Range<usize>,
     work: impl AsyncFn(usize) -> Result<()>,
 ) -> Result<()> {
-    stream::iter(indexes).map(Ok).try_for_each_concurrent(IN_FLIGHT, |index| work(index)).await
+    let work = &work;
+    let one = |index| async move { work(index).await };
+    stream::iter(indexes).map(Ok).try_for_each_concurrent(IN_FLIGHT, one).await
 }

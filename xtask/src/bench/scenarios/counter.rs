@@ -42,3 +42,17 @@ fn busiest_second(times: &[Timestamp]) -> usize {
     let from = |start| times.iter().filter(|it| second.contains(&it.duration_since(start))).count();
     times.iter().copied().map(from).max().unwrap_or_default()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_busiest_second_may_begin_at_any_write() {
+        let busiest = |millis: [i64; 4]| {
+            busiest_second(&millis.map(|it| Timestamp::from_millisecond(it).unwrap()))
+        };
+        assert_eq!(busiest([0, 500, 1000, 1500]), 2);
+        assert_eq!(busiest([0, 900, 1100, 1800]), 3);
+    }
+}

@@ -92,6 +92,8 @@ impl Population {
     /// Waits until `program` is ready, leads and has calmed down. Returns its time to ready.
     pub(super) async fn warm_up(&self, program: &Program) -> Result<Duration> {
         let ready = program.ready().await?;
+        // Its first count of the pool must not pass for the answer to the nudge.
+        program.settle().await?;
         program.during(self.nudge()).await?;
         program.settle().await?;
         Ok(ready)
