@@ -5,6 +5,7 @@
 #![cfg(test)]
 
 mod bad_input;
+mod chart;
 mod crash_points;
 mod disruption;
 mod embedding;
@@ -12,6 +13,7 @@ mod faults;
 mod harness;
 mod inspection;
 mod lifecycle;
+mod monitoring;
 mod node_control;
 mod providers;
 mod provisioning;

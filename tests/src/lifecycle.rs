@@ -19,7 +19,7 @@ async fn total(processes: &[Running], name: &str, label: &str) -> f64 {
 }
 
 /// Brings three claims up, and takes them down in the three ways that there are.
-async fn live_and_die(world: &World, processes: &[Running], version: Version) {
+pub(crate) async fn live_and_die(world: &World, processes: &[Running], version: Version) {
     let Version { claims, pools, .. } = version;
     let names = ["by-claim", "by-node", "lost"].map(|end| format!("{}-{end}", version.name));
     world.create(&version.pool("default", KWOK)).await;

@@ -1,5 +1,6 @@
 //! Every Joiner controller in one process, and the tools around them.
 
+mod completions;
 mod crds;
 mod inspect;
 mod kwok;
@@ -32,22 +33,25 @@ enum Tool {
     /// Tools for the authors of providers
     #[command(subcommand)]
     Provider(provider_check::Command),
+    /// Prints a script that completes commands and flags in a shell
+    Completions(completions::Args),
 }
 
 fn main() -> ExitCode {
     let run = Program::all("run");
-    let matches = Tool::augment_subcommands(Command::new("joiner").subcommand(run.command()))
+    let command = Tool::augment_subcommands(Command::new("joiner").subcommand(run.command()))
         .about("Launches, registers, counts, drains and collects Kubernetes nodes")
         .version(env!("CARGO_PKG_VERSION"))
         .subcommand_required(true)
-        .arg_required_else_help(true)
-        .get_matches();
+        .arg_required_else_help(true);
+    let matches = command.clone().get_matches();
     cli::block_on(async {
         if let Some(matches) = matches.subcommand_matches("run") {
             return run.run(matches).await;
         }
         cli::log_to_stderr(tracing::Level::WARN.into(), false);
         match Tool::from_arg_matches(&matches)? {
+            Tool::Completions(args) => completions::print(&args, command),
             Tool::Crds(args) => crds::print(&args),
             Tool::Status(args) => inspect::status(args).await,
             Tool::Explain(args) => inspect::explain(args).await,

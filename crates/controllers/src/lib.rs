@@ -40,6 +40,8 @@ mod kubelet;
 mod lifecycle;
 mod node_control;
 mod operator;
+#[cfg(all(feature = "cli", feature = "exec", feature = "kwok"))]
+mod permissions;
 mod provisioning;
 mod runtime;
 mod settings;
@@ -51,3 +53,11 @@ pub use error::Error;
 pub use node_control::{NodeControl, Requester};
 pub use operator::{Builder, Operator};
 pub use settings::Settings;
+
+/// What the chart and the reference manual are generated from. It may change in any release.
+#[doc(hidden)]
+pub mod declared {
+    #[cfg(all(feature = "cli", feature = "exec", feature = "kwok"))]
+    pub use crate::permissions::{Permissions, Reach, Subject, node_class, permissions};
+    pub use crate::runtime::metrics::catalogue::{METRICS, Metric, Shape};
+}

@@ -16,7 +16,7 @@ use tokio::sync::watch;
 
 use crate::{
     ClaimControl, Controller, Error, Settings, counter, disruption, gc, lifecycle, provisioning,
-    runtime::{Api, Cloud, Context, Discovery, Election, Events, Leadership, Scope},
+    runtime::{Api, Cloud, Context, Discovery, Election, Events, Leadership, Scope, metrics},
     termination,
 };
 
@@ -189,7 +189,7 @@ impl Builder {
 
 /// A set of controllers over one cache.
 pub struct Operator {
-    context: Arc<Context>,
+    pub(crate) context: Arc<Context>,
     kinds: BTreeSet<Kind>,
     leadership: Leadership,
     election: Option<Election>,
@@ -273,7 +273,7 @@ async fn lead(context: &Context, mut leadership: Leadership) -> Infallible {
 }
 
 fn controllers(context: &Context) -> Vec<BoxFuture<'_, Infallible>> {
-    let mut running = vec![context.send_events().boxed()];
+    let mut running = vec![context.send_events().boxed(), metrics::observe(context).boxed()];
     if context.runs(Controller::Launch) || context.runs(Controller::Registration) {
         running.push(lifecycle::run(context).boxed());
     }

@@ -1,4 +1,4 @@
-//! Finds the Kubernetes programs, downloading them on first use.
+//! Finds the Kubernetes programs and other tools, downloading them on first use.
 
 use std::{
     env,
@@ -39,50 +39,93 @@ const PACKAGES: [Package; 3] = [
     },
 ];
 
+const HELM: Package = Package {
+    file: "kubernetes-helm-4.2.0-h519d9b9_0.conda",
+    sha256: "3ffe57d53a8e727ac8c896efad0c2cd334bda2aa9d79332a0b63beccbbff693b",
+    programs: &["helm"],
+};
+
+const PROMETHEUS: Package = Package {
+    file: "prometheus-2.34.0-ha8f183a_0.tar.bz2",
+    sha256: "8fa3d0b91d722c2e98ce9f74f497f9e5a7134f60cd9454766a84bd887b948954",
+    programs: &["prometheus"],
+};
+
 struct Package {
     file: &'static str,
     sha256: &'static str,
     programs: &'static [&'static str],
 }
 
-/// Returns the folder that holds the programs. Blocks while they download.
-pub(crate) fn locate() -> Result<PathBuf> {
-    if let Some(dir) = env::var_os("KUBEBUILDER_ASSETS").filter(|dir| !dir.is_empty()) {
-        return path::absolute(dir).step("resolve KUBEBUILDER_ASSETS");
+/// A program that tests may need beside the control plane.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+pub enum Tool {
+    /// Helm 4.
+    Helm,
+    /// The Prometheus 2 server.
+    Prometheus,
+}
+
+impl Tool {
+    /// The program: the one in `KUBEBUILDER_ASSETS` if there is one, else a pinned download.
+    pub async fn locate(self) -> Result<PathBuf> {
+        let (name, release, package) = match self {
+            Self::Helm => ("helm", "helm-4.2.0-linux-64", HELM),
+            Self::Prometheus => ("prometheus", "prometheus-2.34.0-linux-64", PROMETHEUS),
+        };
+        if let Some(own) = own_folder()?.map(|dir| dir.join(name)).filter(|own| own.is_file()) {
+            return Ok(own);
+        }
+        let folder = tokio::task::spawn_blocking(move || cached(release, &[package]));
+        Ok(folder.await.step(format!("find {name}"))??.join(name))
     }
+}
+
+/// Returns the folder that holds the control plane's programs. Blocks while they download.
+pub(crate) fn locate() -> Result<PathBuf> {
+    own_folder()?.map_or_else(|| cached(RELEASE, &PACKAGES), Ok)
+}
+
+fn own_folder() -> Result<Option<PathBuf>> {
+    let folder = env::var_os("KUBEBUILDER_ASSETS").filter(|dir| !dir.is_empty());
+    folder.map(path::absolute).transpose().step("resolve KUBEBUILDER_ASSETS")
+}
+
+fn cached(release: &str, packages: &[Package]) -> Result<PathBuf> {
     let (os, arch) = (env::consts::OS, env::consts::ARCH);
     if (os, arch) != ("linux", "x86_64") {
         return Err(Error::UnsupportedPlatform(format!("{os} on {arch}")));
     }
 
     let cache = dirs::cache_dir().ok_or(Error::NoCache)?.join("joiner/testbed");
-    let release = cache.join(RELEASE);
-    if !is_complete(&release) {
+    let release = cache.join(release);
+    if !is_complete(&release, packages) {
         let _lock = fs::create_dir_all(&cache)
             .and_then(|()| File::create(cache.join("lock")))
             .and_then(|file| file.lock().map(|()| file))
             .step(format!("lock {}", cache.display()))?;
         // Whoever held the lock before may have done the work.
-        if !is_complete(&release) {
-            install(&cache, &release)?;
+        if !is_complete(&release, packages) {
+            install(&cache, &release, packages)?;
         }
     }
     Ok(release)
 }
 
-fn is_complete(release: &Path) -> bool {
-    PACKAGES.iter().flat_map(|package| package.programs).all(|name| release.join(name).is_file())
+fn is_complete(release: &Path, packages: &[Package]) -> bool {
+    packages.iter().flat_map(|package| package.programs).all(|name| release.join(name).is_file())
 }
 
 /// Makes `release` appear complete or not at all.
-fn install(cache: &Path, release: &Path) -> Result<()> {
+fn install(cache: &Path, release: &Path, packages: &[Package]) -> Result<()> {
     let staging = Scratch::new_in(cache)?;
     let programs = staging.path().join("programs");
     fs::create_dir(&programs).step(format!("create {}", programs.display()))?;
 
     let config = ChannelConfig::default_with_root_dir(cache.to_owned());
     let channel = Channel::from_str("conda-forge", &config).step("locate conda-forge")?;
-    for package in &PACKAGES {
+    for package in packages {
         let url = format!("{}{}", channel.platform_url(Subdir::Linux64), package.file);
         let unpacked = staging.path().join(package.file);
         download(&url, package, &unpacked).map_err(|source| Error::Download { url, source })?;

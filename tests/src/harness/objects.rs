@@ -118,6 +118,18 @@ pub(crate) fn pod(name: &str, node: &str) -> Value {
     })
 }
 
+/// A Deployment of one small pod that wants a node of `pool`.
+pub(crate) fn workload(version: Version, pool: &str) -> Value {
+    let labels = json!({"app": pool});
+    let spec = json!({
+        "nodeSelector": {version.pool_label: pool, "kubernetes.io/os": "linux"},
+        "containers": [{"name": "main", "image": "none", "resources": {"requests": {"cpu": "500m"}}}],
+    });
+    let template = json!({"metadata": {"labels": labels}, "spec": spec});
+    let spec = json!({"selector": {"matchLabels": labels}, "template": template});
+    json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": pool}, "spec": spec})
+}
+
 /// The text at `pointer`.
 pub(crate) fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
     object

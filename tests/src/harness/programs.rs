@@ -73,7 +73,7 @@ pub(crate) async fn finish(mut command: Command) -> Printed {
 /// A running controller binary. Its log is printed if the test fails.
 pub(crate) struct Running {
     process: Process,
-    metrics_port: u16,
+    pub(crate) metrics_port: u16,
     health_port: u16,
 }
 
@@ -113,7 +113,9 @@ impl World {
     }
 }
 
-async fn fetch(port: u16, path: &'static str) -> Option<String> {
+/// The body of a successful reply from a server on loopback.
+pub(crate) async fn fetch(port: u16, path: &str) -> Option<String> {
+    let path = path.to_owned();
     let get = move || {
         let agent: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();
         agent

@@ -46,7 +46,7 @@ impl Programs {
         let folder = match env::var_os("JOINER_BIN_DIR") {
             Some(folder) => PathBuf::from(folder),
             None => {
-                cargo_build()?;
+                crate::cargo::build_all()?;
                 own.with_file_name("")
             }
         };
@@ -67,12 +67,6 @@ impl Programs {
         }
         Ok(())
     }
-}
-
-/// The same selection as the end-to-end tests build, so that nothing is compiled twice.
-fn cargo_build() -> Result<()> {
-    let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
-    crate::cargo::build(&["--workspace", "--bins", "--examples", "--profile", profile])
 }
 
 fn command(folder: &Path, line: &str, kubeconfig: &Path) -> Command {

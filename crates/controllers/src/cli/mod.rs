@@ -9,6 +9,7 @@
 //! ```
 
 mod connect;
+mod gauges;
 #[cfg(feature = "kwok")]
 mod kwok;
 mod process;

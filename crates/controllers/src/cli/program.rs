@@ -1,10 +1,6 @@
 //! A process that runs controllers.
 
-use std::{
-    num::NonZeroU32,
-    process::ExitCode,
-    sync::{Arc, OnceLock},
-};
+use std::{num::NonZeroU32, process::ExitCode, sync::Arc};
 
 use anyhow::{Result, bail};
 use clap::{ArgMatches, Args, Command, FromArgMatches, ValueEnum};
@@ -16,6 +12,7 @@ use tracing::level_filters::LevelFilter;
 use super::{
     ConnectionArgs, block_on,
     connect::rate_limited,
+    gauges::{self, Gauges},
     log_to_stderr,
     serve::ServeArgs,
     shutdown_signal,
@@ -150,6 +147,7 @@ impl Program {
             _ => "Runs Joiner's controllers in one process".into(),
         };
         ProcessArgs::augment_args(command)
+            .args(gauges::args(&self.controllers))
             .args(tuning::args(&self.controllers))
             .about(about)
             .long_about(None)
@@ -198,8 +196,8 @@ impl Program {
             );
         }
 
-        let cluster = Arc::new(OnceLock::new());
-        args.serve.start(cluster.clone()).await?;
+        let gauges = Arc::new(Gauges::new(matches));
+        args.serve.start(gauges.clone()).await?;
         let unlimited = args.connection.connect().await?;
         let client = match args.kube_client_qps {
             Some(per_second) => rate_limited(unlimited.clone(), per_second, args.kube_client_burst),
@@ -231,7 +229,7 @@ impl Program {
             );
         }
         let operator = builder.settings(settings).build().await?;
-        cluster.get_or_init(|| operator.cluster());
+        gauges.context.get_or_init(|| operator.context.clone());
         Ok(operator)
     }
 }

@@ -3,12 +3,11 @@
 use std::{
     convert::Infallible,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
-    sync::{Arc, OnceLock},
+    sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, Result};
-use cluster_state::Cluster;
 use http::{Response, StatusCode, header::CONTENT_TYPE};
 use http_body_util::Full;
 use hyper::{body::Bytes, server::conn::http1, service::service_fn};
@@ -16,38 +15,14 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
 use tokio::net::TcpListener;
 
+use super::gauges::Gauges;
+use crate::declared::{METRICS, Shape};
+
+/// From a pass that only reads the cache to a node that has lived for a month.
+#[rustfmt::skip]
 const BUCKETS: &[f64] = &[
-    0.005,
-    0.01,
-    0.025,
-    0.05,
-    0.1,
-    0.25,
-    0.5,
-    1.0,
-    2.5,
-    5.0,
-    10.0,
-    30.0,
-    60.0,
-    120.0,
-    300.0,
-    600.0,
-    1800.0,
-    3600.0,
-    21600.0,
-    86400.0,
-    604_800.0,
-    2_592_000.0,
-];
-/// The durations that Karpenter has as histograms. The others are summaries, as there.
-const HISTOGRAMS: [&str; 6] = [
-    "karpenter_cloudprovider_",
-    "karpenter_nodeclaims_",
-    "karpenter_nodes_lifetime_",
-    "karpenter_scheduler_",
-    "karpenter_voluntary_disruption_",
-    "joiner_",
+    0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0,
+    600.0, 1800.0, 3600.0, 21_600.0, 86_400.0, 604_800.0, 2_592_000.0,
 ];
 
 #[derive(Debug, clap::Args)]
@@ -65,17 +40,17 @@ pub(super) struct ServeArgs {
 }
 
 impl ServeArgs {
-    /// Starts both servers. The process is ready once `cluster` is set and synced.
-    pub(super) async fn start(&self, cluster: Arc<OnceLock<Cluster>>) -> Result<()> {
+    /// Starts both servers. The process is ready once its cache is synced.
+    pub(super) async fn start(&self, gauges: Arc<Gauges>) -> Result<()> {
         if let Some(listener) = self.listen(self.metrics_port, "--metrics-port").await? {
-            let metrics = install_recorder()?;
+            let (recorded, gauges) = (install_recorder()?, gauges.clone());
             tokio::spawn(serve(listener, move |path| {
-                (path == "/metrics").then(|| (StatusCode::OK, metrics.render()))
+                (path == "/metrics").then(|| (StatusCode::OK, gauges.render(recorded.render())))
             }));
         }
         if let Some(listener) = self.listen(self.health_probe_port, "--health-probe-port").await? {
             tokio::spawn(serve(listener, move |path| match path {
-                "/readyz" if !cluster.get().is_some_and(Cluster::is_synced) => {
+                "/readyz" if !gauges.is_synced() => {
                     Some((StatusCode::SERVICE_UNAVAILABLE, "the cache is not current\n".into()))
                 }
                 "/healthz" | "/readyz" => Some((StatusCode::OK, "ok\n".into())),
@@ -102,11 +77,19 @@ impl ServeArgs {
 }
 
 fn install_recorder() -> Result<PrometheusHandle> {
-    let builder = PrometheusBuilder::new().set_quantiles(&[0.0, 0.5, 0.9, 0.99, 1.0])?;
-    let with_buckets = |builder: PrometheusBuilder, prefix: &&str| {
-        builder.set_buckets_for_metric(Matcher::Prefix((*prefix).into()), BUCKETS)
-    };
-    let handle = HISTOGRAMS.iter().try_fold(builder, with_buckets)?.install_recorder()?;
+    let all = METRICS.iter().flat_map(|(_, section)| *section);
+    let mut builder = PrometheusBuilder::new().set_quantiles(&[0.0, 0.5, 0.9, 0.99, 1.0])?;
+    for metric in all.clone().filter(|metric| metric.shape == Shape::Histogram) {
+        builder = builder.set_buckets_for_metric(Matcher::Full(metric.name.into()), BUCKETS)?;
+    }
+    let handle = builder.install_recorder()?;
+    for metric in all {
+        match metric.shape {
+            Shape::Counter => metrics::describe_counter!(metric.name, metric.help),
+            Shape::Gauge => metrics::describe_gauge!(metric.name, metric.help),
+            _ => metrics::describe_histogram!(metric.name, metric.help),
+        }
+    }
     let kept = handle.clone();
     // Samples pile up until they are folded in, also when nothing scrapes.
     tokio::spawn(async move {

@@ -13,7 +13,7 @@ use lifecycle_api::{
 /// What a pool's budgets are measured against.
 pub(crate) struct Spending {
     /// Its initialized nodes that stay, so that replacements do not raise the allowance.
-    base: usize,
+    pub(crate) base: usize,
     /// Its initialized nodes that are leaving or not Ready.
     pub(crate) spent: usize,
 }

@@ -72,6 +72,7 @@ impl Disruptor<'_> {
                     .for_each(|pool| self.failing_pools.forget(&pool));
             }
             Step::Undo(fault, why) => {
+                metrics::disruption_undone(claim, disruption.reason);
                 match (fault, pool) {
                     (Fault::Pool, Some(pool)) if self.failing_pools.wait(&pool).is_none() => {
                         self.failing_pools.back_off(&pool);

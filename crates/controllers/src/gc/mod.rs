@@ -11,7 +11,7 @@ use tokio::time::sleep;
 
 use crate::{
     Error,
-    runtime::{Cloud, Context},
+    runtime::{Cloud, Context, metrics},
 };
 
 /// How many checks or deletes run at once.
@@ -25,16 +25,14 @@ pub(crate) async fn run(context: &Context, cloud: Cloud) -> Infallible {
             context.cluster.synced().await;
             // Claims are read first, so that each one's instance is older than the listing.
             let launched = claims::long_launched(context);
-            match cloud.list().await {
-                Ok(instances) => {
-                    report(
-                        claims::collect_without_instance(context, &cloud, launched, &instances)
-                            .await,
-                    );
-                    report(sweep.pass(context, &cloud, &instances).await);
-                }
-                Err(error) => report(Err(error)),
-            }
+            let pass = async {
+                let instances = cloud.list().await?;
+                report(
+                    claims::collect_without_instance(context, &cloud, launched, &instances).await,
+                );
+                sweep.pass(context, &cloud, &instances).await
+            };
+            report(metrics::timed("gc", pass).await);
             sleep(settings.gc_interval).await;
         }
     };
@@ -57,6 +55,7 @@ pub(crate) async fn run(context: &Context, cloud: Cloud) -> Infallible {
 fn report(outcome: Result<(), Error>) {
     match outcome {
         Err(error) if !error.is_outdated() => {
+            metrics::failed("gc");
             tracing::warn!(controller = "gc", "{}", one_line(&error.to_string(), 1000))
         }
         _ => {}

@@ -19,7 +19,7 @@ use lifecycle_core::text::one_line;
 
 pub(crate) use self::demand::goes_regardless;
 use self::{batch::Batcher, history::History, pools::Pools, round::Rounds};
-use crate::runtime::{Cloud, Context};
+use crate::runtime::{Cloud, Context, metrics};
 
 /// How soon a round follows one that left pods without a node.
 const RECHECK: Duration = Duration::from_secs(10);
@@ -43,11 +43,12 @@ pub(crate) async fn run(context: &Context, cloud: Cloud) -> Infallible {
             batcher.next(pause, &context.settings).await;
             pools.settled().await;
             context.cluster.synced().await;
-            pause = match rounds.run().await {
+            pause = match metrics::timed("provisioning", rounds.run()).await {
                 Ok(has_loose_ends) => has_loose_ends
                     .then(|| history.next_release().map_or(RECHECK, |at| at.min(RECHECK))),
                 Err(error) => {
                     if !error.is_outdated() {
+                        metrics::failed("provisioning");
                         tracing::warn!(
                             controller = "provisioning",
                             "{}",

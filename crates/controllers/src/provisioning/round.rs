@@ -278,6 +278,9 @@ impl<'a> Rounds<'a> {
                     &format!("Pod should schedule on: {name}"),
                 ));
             }
+            if from.is_none() && !old_hints.contains_key(&pod.meta.uid) {
+                metrics::pod_nominated(pod);
+            }
             self.hints.insert(pod.meta.uid.clone(), id);
         };
         for node in &solution.plan.new_nodes {

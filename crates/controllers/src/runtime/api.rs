@@ -71,6 +71,10 @@ impl Api {
         Self { client, cluster, leadership, timeouts, in_flight: Semaphore::new(MOST_IN_FLIGHT) }
     }
 
+    pub(crate) fn is_leading(&self) -> bool {
+        self.leadership.is_held()
+    }
+
     /// An empty cache with its feeds, for reads that must not mix with the shared one.
     pub(crate) fn scratch_cache(&self) -> (Cluster, Feeds) {
         let cluster = Cluster::new([]);
@@ -84,7 +88,7 @@ impl Api {
         request: Result<http::Request<Vec<u8>>, BuildError>,
     ) -> Result<String, Error> {
         let _permit = self.in_flight.acquire().await;
-        if !self.leadership.is_held() {
+        if !self.is_leading() {
             return Err(Error::NotLeader);
         }
         let action = || {

@@ -1,7 +1,13 @@
 //! Runs a reconciler over keys: never one key twice at once, only on a synced cache, and with
 //! back-off after a failure.
 
-use std::{collections::HashSet, convert::Infallible, fmt::Display, hash::Hash, time::Duration};
+use std::{
+    collections::{HashSet, VecDeque},
+    convert::Infallible,
+    fmt::Display,
+    hash::Hash,
+    time::Duration,
+};
 
 use cluster_state::Cluster;
 use futures::{
@@ -13,7 +19,7 @@ use kube::runtime::scheduler::{ScheduleRequest, scheduler};
 use lifecycle_core::text::one_line;
 use tokio::time::Instant;
 
-use super::Pacer;
+use super::{Pacer, metrics};
 use crate::Error;
 
 /// A timer cannot be cancelled, so a long one would outlive its object. It is set again instead.
@@ -83,20 +89,26 @@ impl<K: Eq + Hash + Clone + Display + Unpin> Queue<K> {
         let Self { name, workers, trigger, requests } = self;
         let failing = Pacer::new(Duration::from_millis(50), Duration::from_secs(10));
         let mut scheduler = std::pin::pin!(scheduler(requests));
-        let (mut running, mut busy) = (FuturesUnordered::new(), HashSet::new());
+        let (mut running, mut line) = (FuturesUnordered::new(), Line::new());
+        let mut load = metrics::Load::new(name);
         loop {
             let is_synced = cluster.is_synced();
-            let can_start = is_synced && running.len() < workers;
-            let due = async {
-                if can_start {
-                    scheduler.as_mut().hold_unless(|key| !busy.contains(key)).next().await
+            while is_synced
+                && running.len() < workers
+                && let Some(key) = line.start_next()
+            {
+                if let Some(pause) = failing.wait(&key) {
+                    line.finish(&key);
+                    trigger.after(key, pause);
                 } else {
-                    scheduler.as_mut().hold().next().await
+                    let pass = metrics::timed(name, reconcile(key.clone()));
+                    running.push(pass.map(move |outcome| (key, outcome)));
                 }
-            };
+            }
+            load.set(line.due.len(), running.len());
             tokio::select! {
                 Some((key, outcome)) = running.next() => {
-                    busy.remove(&key);
+                    line.finish(&key);
                     match outcome {
                         Ok(next) => {
                             failing.forget(&key);
@@ -111,17 +123,41 @@ impl<K: Eq + Hash + Clone + Display + Unpin> Queue<K> {
                         }
                     }
                 }
-                Some(key) = due => match failing.wait(&key) {
-                    Some(pause) => trigger.after(key, pause),
-                    None if !cluster.is_synced() => trigger.now(key),
-                    None => {
-                        busy.insert(key.clone());
-                        running.push(reconcile(key.clone()).map(move |outcome| (key, outcome)));
-                    }
-                },
+                Some(key) = scheduler.next() => line.join(key),
                 () = cluster.synced(), if !is_synced => {}
             }
         }
+    }
+}
+
+/// The keys that are due, first come first served. kube's scheduler could hold them, but does
+/// not tell how many there are.
+struct Line<K> {
+    due: HashSet<K>,
+    busy: HashSet<K>,
+    /// Those that are due and not busy.
+    order: VecDeque<K>,
+}
+
+impl<K: Eq + Hash + Clone> Line<K> {
+    fn new() -> Self {
+        Self { due: HashSet::new(), busy: HashSet::new(), order: VecDeque::new() }
+    }
+
+    fn join(&mut self, key: K) {
+        if self.due.insert(key.clone()) && !self.busy.contains(&key) {
+            self.order.push_back(key);
+        }
+    }
+
+    fn start_next(&mut self) -> Option<K> {
+        let key = self.order.pop_front()?;
+        self.busy.extend(self.due.take(&key));
+        Some(key)
+    }
+
+    fn finish(&mut self, key: &K) {
+        self.order.extend(self.busy.take(key).filter(|key| self.due.contains(key)));
     }
 }
 
@@ -130,6 +166,25 @@ fn report(controller: &str, key: &impl Display, error: &Error) {
     if error.is_outdated() {
         tracing::debug!(controller, object = %key, "{text}");
     } else {
+        metrics::failed(controller);
         tracing::warn!(controller, object = %key, "{text}");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_that_comes_due_during_its_turn_gets_one_more_afterwards() {
+        let mut line = Line::new();
+        "aba".chars().for_each(|key| line.join(key));
+        assert_eq!(line.start_next(), Some('a'));
+        "aac".chars().for_each(|key| line.join(key));
+        assert_eq!(line.due.len(), 3);
+        assert_eq!([(); 3].map(|()| line.start_next()), [Some('b'), Some('c'), None]);
+        "ab".chars().for_each(|key| line.finish(&key));
+        assert_eq!([(); 2].map(|()| line.start_next()), [Some('a'), None]);
+        assert!(line.due.is_empty());
     }
 }

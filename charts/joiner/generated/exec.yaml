@@ -1,0 +1,128 @@
+# Written by `cargo xtask generate`.
+nodeClass: joiner.internal/ExecNodeClass
+controllers:
+  launch:
+    needsProvider: true
+    takesNodeClass: false
+    watchesPods: false
+    flags: [api, cluster-id, exec-timeout, kwok-config, kwok-templates, kwok-instance-types, kwok-skip-taint, kube-client-qps, kube-client-burst, log-level, log-format, request-timeout, watch-timeout, leader-election-lease-duration, launch-timeout, registration-timeout, initialization-timeout, gc-grace]
+    rules:
+      Cluster:
+        - {"apiGroups":[""],"resources":["nodes"],"verbs":["list","watch"]}
+        - {"apiGroups":[""],"resourceNames":["kube-system"],"resources":["namespaces"],"verbs":["get"]}
+        - {"apiGroups":["joiner.internal"],"resources":["execnodeclasses"],"verbs":["list","watch"]}
+        - {"apiGroups":["karpenter.sh"],"resources":["machines","nodeclaims"],"verbs":["delete","list","patch","watch"]}
+        - {"apiGroups":["karpenter.sh"],"resources":["nodepools","provisioners"],"verbs":["list","watch"]}
+        - {"apiGroups":["karpenter.sh"],"resources":["machines/status","nodeclaims/status"],"verbs":["patch"]}
+      Release:
+        - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create"]}
+        - {"apiGroups":["coordination.k8s.io"],"resourceNames":["joiner-launch-execnodeclass"],"resources":["leases"],"verbs":["get","update"]}
+      default:
+        - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
+  registration:
+    needsProvider: false
+    takesNodeClass: true
+    watchesPods: false
+    flags: [api, kube-client-qps, kube-client-burst, log-level, log-format, request-timeout, watch-timeout, leader-election-lease-duration]
+    rules:
+      Cluster:
+        - {"apiGroups":[""],"resources":["nodes"],"verbs":["list","patch","watch"]}
+        - {"apiGroups":["karpenter.sh"],"resources":["machines","nodeclaims"],"verbs":["list","watch"]}
+        - {"apiGroups":["karpenter.sh"],"resources":["machines/status","nodeclaims/status"],"verbs":["patch"]}
+      Release:
+        - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create"]}
+        - {"apiGroups":["coordination.k8s.io"],"resourceNames":["joiner-registration-execnodeclass"],"resources":["leases"],"verbs":["get","update"]}
+      default:
+        - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
+  counter:
+    needsProvider: false
+    takesNodeClass: true
+    watchesPods: false
+    flags: [api, kube-client-qps, kube-client-burst, log-level, log-format, metrics-per-node, request-timeout, watch-timeout, leader-election-lease-duration]
+    rules:
+      Cluster:
+        - {"apiGroups":[""],"resources":["nodes"],"verbs":["list","watch"]}
+        - {"apiGroups":["karpenter.sh"],"resources":["machines","nodeclaims","nodepools","provisioners"],"verbs":["list","watch"]}
+        - {"apiGroups":["karpenter.sh"],"resources":["nodepools/status","provisioners/status"],"verbs":["patch"]}
+      Release:
+        - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create"]}
+        - {"apiGroups":["coordination.k8s.io"],"resourceNames":["joiner-counter-execnodeclass"],"resources":["leases"],"verbs":["get","update"]}
+      default:
+        - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
+  gc:
+    needsProvider: true
+    takesNodeClass: false
+    watchesPods: false
+    flags: [api, cluster-id, exec-timeout, kwok-config, kwok-templates, kwok-instance-types, kwok-skip-taint, kube-client-qps, kube-client-burst, log-level, log-format, request-timeout, watch-timeout, leader-election-lease-duration, gc-interval, gc-grace]
+    rules:
+      Cluster:
+        - {"apiGroups":[""],"resources":["nodes"],"verbs":["delete","list","watch"]}
+        - {"apiGroups":[""],"resources":["pods"],"verbs":["list"]}
+        - {"apiGroups":[""],"resourceNames":["kube-system"],"resources":["namespaces"],"verbs":["get"]}
+        - {"apiGroups":["joiner.internal"],"resources":["execnodeclasses"],"verbs":["list","watch"]}
+        - {"apiGroups":["karpenter.sh"],"resources":["machines","nodeclaims"],"verbs":["delete","list","watch"]}
+      Release:
+        - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create"]}
+        - {"apiGroups":["coordination.k8s.io"],"resourceNames":["joiner-gc-execnodeclass"],"resources":["leases"],"verbs":["get","update"]}
+      default:
+        - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
+  termination:
+    needsProvider: true
+    takesNodeClass: false
+    watchesPods: true
+    flags: [api, cluster-id, exec-timeout, kwok-config, kwok-templates, kwok-instance-types, kwok-skip-taint, kube-client-qps, kube-client-burst, log-level, log-format, request-timeout, watch-timeout, leader-election-lease-duration, gc-grace, min-drain-time]
+    rules:
+      Cluster:
+        - {"apiGroups":[""],"resources":["pods/eviction"],"verbs":["create"]}
+        - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
+        - {"apiGroups":[""],"resources":["nodes"],"verbs":["delete","list","patch","watch"]}
+        - {"apiGroups":[""],"resources":["pods"],"verbs":["delete","list","watch"]}
+        - {"apiGroups":[""],"resources":["persistentvolumeclaims"],"verbs":["list","watch"]}
+        - {"apiGroups":[""],"resourceNames":["kube-system"],"resources":["namespaces"],"verbs":["get"]}
+        - {"apiGroups":["joiner.internal"],"resources":["execnodeclasses"],"verbs":["list","watch"]}
+        - {"apiGroups":["karpenter.sh"],"resources":["machines","nodeclaims"],"verbs":["delete","list","patch","watch"]}
+        - {"apiGroups":["karpenter.sh"],"resources":["machines/status","nodeclaims/status"],"verbs":["patch"]}
+        - {"apiGroups":["policy"],"resources":["poddisruptionbudgets"],"verbs":["list","watch"]}
+        - {"apiGroups":["storage.k8s.io"],"resources":["volumeattachments"],"verbs":["list","watch"]}
+      Release:
+        - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create"]}
+        - {"apiGroups":["coordination.k8s.io"],"resourceNames":["joiner-termination-execnodeclass"],"resources":["leases"],"verbs":["get","update"]}
+  provisioning:
+    needsProvider: true
+    takesNodeClass: false
+    watchesPods: true
+    flags: [api, cluster-id, exec-timeout, kwok-config, kwok-templates, kwok-instance-types, kwok-skip-taint, kube-client-qps, kube-client-burst, log-level, log-format, metrics-per-node, metrics-per-pod, request-timeout, watch-timeout, leader-election-lease-duration, batch-idle-duration, batch-max-duration, max-nodes]
+    rules:
+      Cluster:
+        - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
+        - {"apiGroups":[""],"resources":["namespaces","nodes","persistentvolumeclaims","persistentvolumes","pods"],"verbs":["list","watch"]}
+        - {"apiGroups":[""],"resourceNames":["kube-system"],"resources":["namespaces"],"verbs":["get"]}
+        - {"apiGroups":["apps"],"resources":["daemonsets"],"verbs":["list","watch"]}
+        - {"apiGroups":["joiner.internal"],"resources":["execnodeclasses"],"verbs":["list","watch"]}
+        - {"apiGroups":["karpenter.sh"],"resources":["machines","nodeclaims"],"verbs":["create","delete","get","list","patch","watch"]}
+        - {"apiGroups":["karpenter.sh"],"resources":["nodepools","provisioners"],"verbs":["list","watch"]}
+        - {"apiGroups":["karpenter.sh"],"resources":["nodepools/status","provisioners/status"],"verbs":["patch"]}
+        - {"apiGroups":["policy"],"resources":["poddisruptionbudgets"],"verbs":["list","watch"]}
+        - {"apiGroups":["storage.k8s.io"],"resources":["csinodes","storageclasses"],"verbs":["list","watch"]}
+      Release:
+        - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create"]}
+        - {"apiGroups":["coordination.k8s.io"],"resourceNames":["joiner-provisioning-execnodeclass"],"resources":["leases"],"verbs":["get","update"]}
+  disruption:
+    needsProvider: true
+    takesNodeClass: false
+    watchesPods: true
+    flags: [api, cluster-id, exec-timeout, kwok-config, kwok-templates, kwok-instance-types, kwok-skip-taint, kube-client-qps, kube-client-burst, log-level, log-format, request-timeout, watch-timeout, leader-election-lease-duration, min-empty-time, replacement-timeout, instance-type-grace, node-repair, repair-toleration, dry-run]
+    rules:
+      Cluster:
+        - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
+        - {"apiGroups":[""],"resources":["nodes"],"verbs":["get","list","patch","watch"]}
+        - {"apiGroups":[""],"resources":["pods"],"verbs":["list","watch"]}
+        - {"apiGroups":[""],"resourceNames":["kube-system"],"resources":["namespaces"],"verbs":["get"]}
+        - {"apiGroups":["joiner.internal"],"resources":["execnodeclasses"],"verbs":["list","watch"]}
+        - {"apiGroups":["karpenter.sh"],"resources":["machines","nodeclaims"],"verbs":["delete","get","list","patch","watch"]}
+        - {"apiGroups":["karpenter.sh"],"resources":["nodepools","provisioners"],"verbs":["list","patch","watch"]}
+        - {"apiGroups":["karpenter.sh"],"resources":["machines/status","nodeclaims/status"],"verbs":["patch"]}
+        - {"apiGroups":["policy"],"resources":["poddisruptionbudgets"],"verbs":["list","watch"]}
+      Release:
+        - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create"]}
+        - {"apiGroups":["coordination.k8s.io"],"resourceNames":["joiner-disruption-execnodeclass"],"resources":["leases"],"verbs":["get","update"]}

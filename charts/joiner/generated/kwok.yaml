@@ -1,0 +1,149 @@
+# Written by `cargo xtask generate`.
+nodeClass: karpenter.kwok.sh/KWOKNodeClass
+controllers:
+  launch:
+    needsProvider: true
+    takesNodeClass: false
+    watchesPods: false
+    flags: [api, cluster-id, exec-timeout, kwok-config, kwok-templates, kwok-instance-types, kwok-skip-taint, kube-client-qps, kube-client-burst, log-level, log-format, request-timeout, watch-timeout, leader-election-lease-duration, launch-timeout, registration-timeout, initialization-timeout, gc-grace]
+    rules:
+      Cluster:
+        - {"apiGroups":[""],"resources":["nodes"],"verbs":["create","delete","get","list","patch","watch"]}
+        - {"apiGroups":[""],"resourceNames":["kube-system"],"resources":["namespaces"],"verbs":["get"]}
+        - {"apiGroups":["karpenter.kwok.sh"],"resources":["kwoknodeclasses"],"verbs":["list","watch"]}
+        - {"apiGroups":["karpenter.sh"],"resources":["machines","nodeclaims"],"verbs":["delete","list","patch","watch"]}
+        - {"apiGroups":["karpenter.sh"],"resources":["nodepools","provisioners"],"verbs":["list","watch"]}
+        - {"apiGroups":["karpenter.sh"],"resources":["machines/status","nodeclaims/status"],"verbs":["patch"]}
+      Release:
+        - {"apiGroups":[""],"resources":["configmaps"],"verbs":["get","list","watch"]}
+        - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create"]}
+        - {"apiGroups":["coordination.k8s.io"],"resourceNames":["joiner-launch-kwoknodeclass"],"resources":["leases"],"verbs":["get","update"]}
+      default:
+        - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
+  registration:
+    needsProvider: false
+    takesNodeClass: true
+    watchesPods: false
+    flags: [api, kube-client-qps, kube-client-burst, log-level, log-format, request-timeout, watch-timeout, leader-election-lease-duration]
+    rules:
+      Cluster:
+        - {"apiGroups":[""],"resources":["nodes"],"verbs":["list","patch","watch"]}
+        - {"apiGroups":["karpenter.sh"],"resources":["machines","nodeclaims"],"verbs":["list","watch"]}
+        - {"apiGroups":["karpenter.sh"],"resources":["machines/status","nodeclaims/status"],"verbs":["patch"]}
+      Release:
+        - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create"]}
+        - {"apiGroups":["coordination.k8s.io"],"resourceNames":["joiner-registration-kwoknodeclass"],"resources":["leases"],"verbs":["get","update"]}
+      default:
+        - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
+  counter:
+    needsProvider: false
+    takesNodeClass: true
+    watchesPods: false
+    flags: [api, kube-client-qps, kube-client-burst, log-level, log-format, metrics-per-node, request-timeout, watch-timeout, leader-election-lease-duration]
+    rules:
+      Cluster:
+        - {"apiGroups":[""],"resources":["nodes"],"verbs":["list","watch"]}
+        - {"apiGroups":["karpenter.sh"],"resources":["machines","nodeclaims","nodepools","provisioners"],"verbs":["list","watch"]}
+        - {"apiGroups":["karpenter.sh"],"resources":["nodepools/status","provisioners/status"],"verbs":["patch"]}
+      Release:
+        - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create"]}
+        - {"apiGroups":["coordination.k8s.io"],"resourceNames":["joiner-counter-kwoknodeclass"],"resources":["leases"],"verbs":["get","update"]}
+      default:
+        - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
+  gc:
+    needsProvider: true
+    takesNodeClass: false
+    watchesPods: false
+    flags: [api, cluster-id, exec-timeout, kwok-config, kwok-templates, kwok-instance-types, kwok-skip-taint, kube-client-qps, kube-client-burst, log-level, log-format, request-timeout, watch-timeout, leader-election-lease-duration, gc-interval, gc-grace]
+    rules:
+      Cluster:
+        - {"apiGroups":[""],"resources":["nodes"],"verbs":["delete","get","list","patch","watch"]}
+        - {"apiGroups":[""],"resources":["pods"],"verbs":["list"]}
+        - {"apiGroups":[""],"resourceNames":["kube-system"],"resources":["namespaces"],"verbs":["get"]}
+        - {"apiGroups":["karpenter.kwok.sh"],"resources":["kwoknodeclasses"],"verbs":["list","watch"]}
+        - {"apiGroups":["karpenter.sh"],"resources":["machines","nodeclaims"],"verbs":["delete","list","watch"]}
+      Release:
+        - {"apiGroups":[""],"resources":["configmaps"],"verbs":["get","list","watch"]}
+        - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create"]}
+        - {"apiGroups":["coordination.k8s.io"],"resourceNames":["joiner-gc-kwoknodeclass"],"resources":["leases"],"verbs":["get","update"]}
+      default:
+        - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
+  termination:
+    needsProvider: true
+    takesNodeClass: false
+    watchesPods: true
+    flags: [api, cluster-id, exec-timeout, kwok-config, kwok-templates, kwok-instance-types, kwok-skip-taint, kube-client-qps, kube-client-burst, log-level, log-format, request-timeout, watch-timeout, leader-election-lease-duration, gc-grace, min-drain-time]
+    rules:
+      Cluster:
+        - {"apiGroups":[""],"resources":["pods/eviction"],"verbs":["create"]}
+        - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
+        - {"apiGroups":[""],"resources":["nodes"],"verbs":["delete","get","list","patch","watch"]}
+        - {"apiGroups":[""],"resources":["pods"],"verbs":["delete","list","watch"]}
+        - {"apiGroups":[""],"resources":["persistentvolumeclaims"],"verbs":["list","watch"]}
+        - {"apiGroups":[""],"resourceNames":["kube-system"],"resources":["namespaces"],"verbs":["get"]}
+        - {"apiGroups":["karpenter.kwok.sh"],"resources":["kwoknodeclasses"],"verbs":["list","watch"]}
+        - {"apiGroups":["karpenter.sh"],"resources":["machines","nodeclaims"],"verbs":["delete","list","patch","watch"]}
+        - {"apiGroups":["karpenter.sh"],"resources":["machines/status","nodeclaims/status"],"verbs":["patch"]}
+        - {"apiGroups":["policy"],"resources":["poddisruptionbudgets"],"verbs":["list","watch"]}
+        - {"apiGroups":["storage.k8s.io"],"resources":["volumeattachments"],"verbs":["list","watch"]}
+      Release:
+        - {"apiGroups":[""],"resources":["configmaps"],"verbs":["get","list","watch"]}
+        - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create"]}
+        - {"apiGroups":["coordination.k8s.io"],"resourceNames":["joiner-termination-kwoknodeclass"],"resources":["leases"],"verbs":["get","update"]}
+  provisioning:
+    needsProvider: true
+    takesNodeClass: false
+    watchesPods: true
+    flags: [api, cluster-id, exec-timeout, kwok-config, kwok-templates, kwok-instance-types, kwok-skip-taint, kube-client-qps, kube-client-burst, log-level, log-format, metrics-per-node, metrics-per-pod, request-timeout, watch-timeout, leader-election-lease-duration, batch-idle-duration, batch-max-duration, max-nodes]
+    rules:
+      Cluster:
+        - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
+        - {"apiGroups":[""],"resources":["namespaces","nodes","persistentvolumeclaims","persistentvolumes","pods"],"verbs":["list","watch"]}
+        - {"apiGroups":[""],"resourceNames":["kube-system"],"resources":["namespaces"],"verbs":["get"]}
+        - {"apiGroups":["apps"],"resources":["daemonsets"],"verbs":["list","watch"]}
+        - {"apiGroups":["karpenter.kwok.sh"],"resources":["kwoknodeclasses"],"verbs":["list","watch"]}
+        - {"apiGroups":["karpenter.sh"],"resources":["machines","nodeclaims"],"verbs":["create","delete","get","list","patch","watch"]}
+        - {"apiGroups":["karpenter.sh"],"resources":["nodepools","provisioners"],"verbs":["list","watch"]}
+        - {"apiGroups":["karpenter.sh"],"resources":["nodepools/status","provisioners/status"],"verbs":["patch"]}
+        - {"apiGroups":["policy"],"resources":["poddisruptionbudgets"],"verbs":["list","watch"]}
+        - {"apiGroups":["storage.k8s.io"],"resources":["csinodes","storageclasses"],"verbs":["list","watch"]}
+      Release:
+        - {"apiGroups":[""],"resources":["configmaps"],"verbs":["get","list","watch"]}
+        - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create"]}
+        - {"apiGroups":["coordination.k8s.io"],"resourceNames":["joiner-provisioning-kwoknodeclass"],"resources":["leases"],"verbs":["get","update"]}
+  disruption:
+    needsProvider: true
+    takesNodeClass: false
+    watchesPods: true
+    flags: [api, cluster-id, exec-timeout, kwok-config, kwok-templates, kwok-instance-types, kwok-skip-taint, kube-client-qps, kube-client-burst, log-level, log-format, request-timeout, watch-timeout, leader-election-lease-duration, min-empty-time, replacement-timeout, instance-type-grace, node-repair, repair-toleration, dry-run]
+    rules:
+      Cluster:
+        - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
+        - {"apiGroups":[""],"resources":["nodes"],"verbs":["get","list","patch","watch"]}
+        - {"apiGroups":[""],"resources":["pods"],"verbs":["list","watch"]}
+        - {"apiGroups":[""],"resourceNames":["kube-system"],"resources":["namespaces"],"verbs":["get"]}
+        - {"apiGroups":["karpenter.kwok.sh"],"resources":["kwoknodeclasses"],"verbs":["list","watch"]}
+        - {"apiGroups":["karpenter.sh"],"resources":["machines","nodeclaims"],"verbs":["delete","get","list","patch","watch"]}
+        - {"apiGroups":["karpenter.sh"],"resources":["nodepools","provisioners"],"verbs":["list","patch","watch"]}
+        - {"apiGroups":["karpenter.sh"],"resources":["machines/status","nodeclaims/status"],"verbs":["patch"]}
+        - {"apiGroups":["policy"],"resources":["poddisruptionbudgets"],"verbs":["list","watch"]}
+      Release:
+        - {"apiGroups":[""],"resources":["configmaps"],"verbs":["get","list","watch"]}
+        - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create"]}
+        - {"apiGroups":["coordination.k8s.io"],"resourceNames":["joiner-disruption-kwoknodeclass"],"resources":["leases"],"verbs":["get","update"]}
+  kwok:
+    needsProvider: false
+    takesNodeClass: false
+    watchesPods: true
+    flags: [kube-client-qps, kube-client-burst, log-level, log-format, request-timeout, watch-timeout, leader-election-lease-duration, kwok-heartbeat]
+    rules:
+      Cluster:
+        - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
+        - {"apiGroups":[""],"resources":["pods"],"verbs":["delete","list","watch"]}
+        - {"apiGroups":[""],"resources":["nodes"],"verbs":["list","watch"]}
+        - {"apiGroups":[""],"resources":["nodes/status","pods/status"],"verbs":["patch"]}
+      Release:
+        - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create"]}
+        - {"apiGroups":["coordination.k8s.io"],"resourceNames":["joiner-kwok"],"resources":["leases"],"verbs":["get","update"]}
+      kube-node-lease:
+        - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create","patch"]}

@@ -1,0 +1,95 @@
+{{/* Short enough to take a controller's name after it. */}}
+{{- define "joiner.name" -}}
+{{- ternary .Release.Name (printf "%s-joiner" .Release.Name) (contains "joiner" .Release.Name) | trunc 50 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "joiner.selector" -}}
+app.kubernetes.io/name: joiner
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- define "joiner.labels" -}}
+{{ include "joiner.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end -}}
+
+{{/* What the code declares for the chosen provider, once the values are known to suit it. */}}
+{{- define "joiner.declared" -}}
+{{- $provider := .Values.provider -}}
+{{- if not $provider -}}
+  {{- fail "set provider to exec, or to kwok for simulated nodes in a test cluster" -}}
+{{- end -}}
+{{- if and (eq $provider "exec") (eq (empty .Values.exec.script) (empty .Values.exec.command)) -}}
+  {{- fail "provider exec needs one of exec.script (--set-file exec.script=FILE) and exec.command" -}}
+{{- end -}}
+{{- $text := .Files.Get (printf "generated/%s.yaml" $provider) -}}
+{{- $controllers := (fromYaml $text).controllers -}}
+{{- range .Values.controllers -}}
+  {{- if not (hasKey $controllers .) -}}
+    {{- fail (printf "the %s controller does not run with provider %s" . $provider) -}}
+  {{- end -}}
+{{- end -}}
+{{- $flags := list -}}
+{{- range $controllers -}}
+  {{- $flags = concat $flags .flags -}}
+{{- end -}}
+{{- range $flag, $_ := .Values.flags -}}
+  {{- if not (has $flag $flags) -}}
+    {{- fail (printf "flags.%s is not a flag that can be set here; those are: %s" $flag ($flags | uniq | sortAlpha | join ", ")) -}}
+  {{- end -}}
+{{- end -}}
+{{- $text -}}
+{{- end -}}
+
+{{/*
+The processes to deploy, as a JSON array. Each has a name, a component, a command, args, RBAC rules
+by place, and whether it runs the exec script and watches pods.
+*/}}
+{{- define "joiner.processes" -}}
+{{- $declared := include "joiner.declared" . | fromYaml -}}
+{{- $chosen := .Values.controllers | default (keys $declared.controllers) | sortAlpha -}}
+{{- $isSingle := eq .Values.mode "single" -}}
+{{- $processes := list -}}
+{{- range $members := ternary (list $chosen) (chunk 1 $chosen) $isSingle -}}
+  {{- $all := dict "flags" list -}}
+  {{- $rules := dict -}}
+  {{- range $members -}}
+    {{- $controller := get $declared.controllers . -}}
+    {{- $_ := set $all "flags" (concat $all.flags $controller.flags) -}}
+    {{- range list "needsProvider" "takesNodeClass" "watchesPods" -}}
+      {{- $_ := set $all . (or (index $all .) (get $controller .)) -}}
+    {{- end -}}
+    {{- range $place, $more := $controller.rules -}}
+      {{- $place = ternary $.Release.Namespace $place (eq $place "Release") -}}
+      {{- $_ := set $rules $place (concat (get $rules $place | default list) $more | uniq) -}}
+    {{- end -}}
+  {{- end -}}
+
+  {{- $name := include "joiner.name" $ -}}
+  {{- $process := dict "name" $name "component" "all" "command" "joiner" -}}
+  {{- $args := list "run" (printf "--controllers=%s" (join "," $members)) -}}
+  {{- if not $isSingle -}}
+    {{- $only := first $members -}}
+    {{- $process = dict "name" (printf "%s-%s" $name $only) "component" $only "command" (printf "joiner-%s" $only) -}}
+    {{- $args = list -}}
+  {{- end -}}
+  {{- $runsScript := and $all.needsProvider (eq $.Values.provider "exec") -}}
+  {{- if $all.needsProvider -}}
+    {{- $args = append $args (printf "--provider=%s" $.Values.provider) -}}
+  {{- else if $all.takesNodeClass -}}
+    {{- $args = append $args (printf "--node-class=%s" $declared.nodeClass) -}}
+  {{- end -}}
+  {{- if $runsScript -}}
+    {{- $args = append $args (printf "--exec-command=%s" ($.Values.exec.command | default "/etc/joiner/script/provider")) -}}
+  {{- end -}}
+  {{- range $flag, $value := $.Values.flags -}}
+    {{- if has $flag $all.flags -}}
+      {{- /* Helm reads numbers as floats, and would print a large one with an exponent. */ -}}
+      {{- $args = append $args (printf "--%s=%v" $flag (ternary (int64 $value) $value (kindIs "float64" $value))) -}}
+    {{- end -}}
+  {{- end -}}
+  {{- $processes = append $processes (merge $process (dict "args" $args "rules" $rules "runsScript" $runsScript "watchesPods" $all.watchesPods)) -}}
+{{- end -}}
+{{- toJson $processes -}}
+{{- end -}}

@@ -1,0 +1,98 @@
+{{- $values := .Values }}
+{{- $image := printf "%s:%s" $values.image.repository ($values.image.tag | default .Chart.AppVersion) }}
+{{- range include "joiner.processes" . | fromJsonArray }}
+{{- $selector := set (include "joiner.selector" $ | fromYaml) "app.kubernetes.io/component" .component }}
+{{- $exec := ternary $values.exec dict .runsScript }}
+{{- $annotations := deepCopy ($values.podAnnotations | default dict) }}
+{{- $volumes := $values.volumes | default list }}
+{{- $mounts := $values.volumeMounts | default list }}
+{{- if .runsScript }}
+{{- $volumes = append $volumes (dict "name" "tmp" "emptyDir" dict) }}
+{{- $mounts = append $mounts (dict "name" "tmp" "mountPath" "/tmp") }}
+{{- end }}
+{{- with $exec.script }}
+{{- /* Joiner asks a script for its info only at the start. */}}
+{{- $_ := set $annotations "joiner/script-checksum" (sha256sum .) }}
+{{- $volumes = append $volumes (dict "name" "script" "configMap" (dict "name" (printf "%s-script" (include "joiner.name" $)) "defaultMode" 0555)) }}
+{{- $mounts = append $mounts (dict "name" "script" "mountPath" "/etc/joiner/script" "readOnly" true) }}
+{{- end }}
+{{- with $exec.filesSecret }}
+{{- $volumes = append $volumes (dict "name" "secret" "secret" (dict "secretName" .)) }}
+{{- $mounts = append $mounts (dict "name" "secret" "mountPath" "/etc/joiner/secret" "readOnly" true) }}
+{{- end }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ .name }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- include "joiner.labels" $ | nindent 4 }}
+spec:
+  replicas: {{ $values.replicas }}
+  selector:
+    matchLabels: {{- toYaml $selector | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- merge dict $selector ($values.podLabels | default dict) | toYaml | nindent 8 }}
+      {{- with $annotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ .name }}
+      # Every flag is also a variable, so a Service called "metrics" would set --metrics-port.
+      enableServiceLinks: false
+      {{- $optional := merge (pick $values "priorityClassName" "nodeSelector" "tolerations" "affinity") (dict "securityContext" $values.podSecurityContext "imagePullSecrets" $values.image.pullSecrets "volumes" $volumes) }}
+      {{- range $key, $value := $optional }}
+      {{- with $value }}
+      {{- dict $key . | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- toYaml $selector | nindent 14 }}
+      containers:
+        - name: joiner
+          image: {{ ternary ($exec.image | default (printf "%s-exec" $image)) $image .runsScript | quote }}
+          imagePullPolicy: {{ $values.image.pullPolicy }}
+          command: [{{ .command }}]
+          args: {{- toYaml .args | nindent 12 }}
+          ports:
+            - {name: metrics, containerPort: 8080}
+            - {name: health, containerPort: 8081}
+          livenessProbe:
+            httpGet: {path: /healthz, port: health}
+            timeoutSeconds: 10
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: health}
+            timeoutSeconds: 5
+          {{- with $exec.envSecret }}
+          envFrom:
+            - secretRef: {name: {{ quote . }}}
+          {{- end }}
+          {{- $size := ternary "withPods" "withoutPods" .watchesPods }}
+          {{- $resources := get $values.resources .component | default (get $values.resources $size) }}
+          {{- range $key, $value := dict "resources" $resources "securityContext" $values.securityContext "env" $values.env "volumeMounts" $mounts }}
+          {{- with $value }}
+          {{- dict $key . | toYaml | nindent 10 }}
+          {{- end }}
+          {{- end }}
+          terminationMessagePolicy: FallbackToLogsOnError
+{{- if $values.podDisruptionBudget.enabled }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ .name }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- include "joiner.labels" $ | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- toYaml $selector | nindent 6 }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,148 @@
+//! What each controller may ask of the API server. The chart's roles are written from this.
+//!
+//! Reads follow from the kinds that a controller watches. Any other request needs a line here.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cluster_state::Kind;
+use kube::Resource;
+use lifecycle_api::{ApiVersion, ClassKind, ExecNodeClass, KWOKNodeClass};
+
+use crate::{
+    Controller::{self, *},
+    cli::ProviderName,
+    runtime::Scope,
+};
+
+/// Where a permission holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    /// In the whole cluster.
+    Cluster,
+    /// In the namespace that Joiner runs in.
+    Home,
+    /// In this namespace.
+    Namespace(&'static str),
+}
+
+/// What verbs are granted on.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Subject {
+    /// Where.
+    pub reach: Reach,
+    /// The API group; empty for the core group.
+    pub group: String,
+    /// The resource, perhaps with a subresource.
+    pub resource: String,
+    /// The one object, if not all.
+    pub name: Option<String>,
+}
+
+/// The verbs that are needed on each subject.
+pub type Permissions = BTreeMap<Subject, BTreeSet<&'static str>>;
+
+/// `claims` and `pools` stand for the resources of both API versions.
+type Grants = &'static [(&'static str, &'static [&'static str])];
+
+const CLAIM_STATUS: (&str, &[&str]) = ("claims/status", &["patch"]);
+const POOL_STATUS: (&str, &[&str]) = ("pools/status", &["patch"]);
+const WATCH: &[&str] = &["list", "watch"];
+const LEASES: &str = "leases.coordination.k8s.io";
+
+fn own_requests(controller: Controller) -> Grants {
+    match controller {
+        Launch => &[("claims", &["patch", "delete"]), CLAIM_STATUS],
+        Registration => &[CLAIM_STATUS, ("nodes", &["patch"])],
+        Counter => &[POOL_STATUS],
+        Gc => &[("claims", &["delete"]), ("nodes", &["delete"]), ("pods", &["list"])],
+        Termination => &[
+            ("claims", &["patch", "delete"]),
+            CLAIM_STATUS,
+            ("nodes", &["patch", "delete"]),
+            ("pods", &["delete"]),
+            ("pods/eviction", &["create"]),
+        ],
+        Provisioning => &[("claims", &["get", "create", "patch", "delete"]), POOL_STATUS],
+        Disruption => &[
+            ("claims", &["get", "patch", "delete"]),
+            CLAIM_STATUS,
+            ("pools", &["patch"]),
+            ("nodes", &["get", "patch"]),
+        ],
+        Kwok => &[("nodes/status", &["patch"]), ("pods/status", &["patch"]), ("pods", &["delete"])],
+    }
+}
+
+/// To kwok a Node is an instance, so calls to that provider are requests about Nodes.
+fn kwok_requests(controller: Controller) -> Grants {
+    match controller {
+        // A launch takes back a Node that puts its group over the maximum.
+        Launch => &[("nodes", &["get", "create", "patch", "delete"])],
+        Gc | Termination => &[("nodes", &["get", "patch", "delete"])],
+        _ => &[],
+    }
+}
+
+/// The kind of a built-in provider's node classes, and their resource.
+pub fn node_class(provider: ProviderName) -> (ClassKind, String) {
+    match provider {
+        ProviderName::Kwok => (ClassKind::of::<KWOKNodeClass>(), KWOKNodeClass::plural(&()).into()),
+        ProviderName::Exec => (ClassKind::of::<ExecNodeClass>(), ExecNodeClass::plural(&()).into()),
+    }
+}
+
+/// `resource` as kubectl names it, for each API version where it stands for several.
+fn spelled_out(resource: &str) -> Vec<String> {
+    let (kind, subresource) = resource.split_at(resource.find('/').unwrap_or(resource.len()));
+    let plural = match kind {
+        "claims" => ApiVersion::claim_plural,
+        "pools" => ApiVersion::pool_plural,
+        _ => return vec![resource.into()],
+    };
+    ApiVersion::ALL.iter().map(|v| format!("{}{subresource}.karpenter.sh", plural(*v))).collect()
+}
+
+/// All that `controller` needs where `provider` is the cloud; `None` if it has no place there.
+pub fn permissions(controller: Controller, provider: ProviderName) -> Option<Permissions> {
+    let is_simulated = provider == ProviderName::Kwok;
+    if controller == Kwok && !is_simulated {
+        return None;
+    }
+    let mut all = Permissions::new();
+    let mut grant = |reach, resource: &str, name: Option<&str>, verbs: &[&'static str]| {
+        for resource in spelled_out(resource) {
+            let (resource, group) = resource.split_once('.').unwrap_or((&resource, ""));
+            let (group, resource, name) = (group.into(), resource.into(), name.map(Into::into));
+            all.entry(Subject { reach, group, resource, name }).or_default().extend(verbs);
+        }
+    };
+    let kinds = controller.kinds(ApiVersion::ALL);
+    for kind in &kinds {
+        grant(Reach::Cluster, &kind.resource_type().to_string(), None, WATCH);
+    }
+    let provided = if is_simulated { kwok_requests(controller) } else { &[] };
+    for (resource, verbs) in own_requests(controller).iter().chain(provided) {
+        grant(Reach::Cluster, resource, None, verbs);
+    }
+    // Events about objects without a namespace go to `default`.
+    let events =
+        if kinds.contains(&Kind::Pod) { Reach::Cluster } else { Reach::Namespace("default") };
+    grant(events, "events", None, &["create", "patch"]);
+
+    let (class, classes) = node_class(provider);
+    if controller.needs_provider() {
+        grant(Reach::Cluster, &format!("{classes}.{}", class.group), None, WATCH);
+        grant(Reach::Cluster, "namespaces", Some("kube-system"), &["get"]);
+        if is_simulated {
+            grant(Reach::Home, "configmaps", None, &["get", "list", "watch"]);
+        }
+    }
+    if controller == Kwok {
+        grant(Reach::Namespace("kube-node-lease"), LEASES, None, &["create", "patch"]);
+    }
+    let lease = Scope { class: Some(class), ..Scope::default() }.lease_name(controller);
+    grant(Reach::Home, LEASES, Some(&lease), &["get", "update"]);
+    // RBAC cannot limit creation by name.
+    grant(Reach::Home, LEASES, None, &["create"]);
+    Some(all)
+}

@@ -1,0 +1,101 @@
+//! Flows that between them call for each kind of write.
+
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+/// Runs them side by side, and leaves no claim behind.
+pub(super) async fn all(world: &World) {
+    tokio::join!(
+        provision_replace_and_remove(world, V1),
+        provision_replace_and_remove(world, V1ALPHA5),
+        shrink_a_static_pool(world),
+        give_up_a_launch(world),
+        cut_a_drain_short(world),
+        sweep_an_orphan(world),
+    );
+    for version in VERSIONS {
+        world.wait_none(version.claims).await;
+    }
+}
+
+/// Waits until the pool has `count` claims and all pass `test`.
+async fn claims_of(
+    world: &World,
+    (version, pool): (Version, &str),
+    count: usize,
+    test: impl Fn(&Value) -> bool,
+) -> Vec<Value> {
+    until(&format!("{count} claims of {pool}"), async || {
+        let mut claims = world.list(version.claims).await;
+        claims.retain(|claim| claim["metadata"]["labels"][version.pool_label] == pool);
+        if claims.len() == count && claims.iter().all(&test) { Ok(claims) } else { Err(json!(claims)) }
+    })
+    .await
+}
+
+async fn provision_replace_and_remove(world: &World, version: Version) {
+    let pool = format!("web-{}", version.name);
+    let on = |arch| {
+        let requirements = json!({"requirements": [one_of("kubernetes.io/arch", &[arch])]});
+        json!({"spec": if version == V1 { json!({"template": {"spec": requirements}}) } else { requirements }})
+    };
+    world.create(&with(version.pool(&pool, KWOK), on("amd64"))).await;
+    world.create(&workload(version, &pool)).await;
+    let is_up_on = |arch: &'static str| {
+        move |claim: &Value| {
+            is_true(claim, version.initialized)
+                && claim["metadata"]["labels"]["kubernetes.io/arch"] == arch
+        }
+    };
+    claims_of(world, (version, &pool), 1, is_up_on("amd64")).await;
+    let is_running = |deployment: &Value| deployment["status"]["readyReplicas"] == 1;
+    world.wait_for("deployments", &pool, "to run", is_running).await;
+
+    world.patch(version.pools, &pool, &on("arm64")).await;
+    claims_of(world, (version, &pool), 1, is_up_on("arm64")).await;
+
+    world.delete("deployments", &pool).await;
+    let prompt = if version == V1 {
+        json!({"disruption": {"consolidateAfter": "0s"}})
+    } else {
+        json!({"ttlSecondsAfterEmpty": 0})
+    };
+    world.patch(version.pools, &pool, &json!({"spec": prompt})).await;
+    claims_of(world, (version, &pool), 0, |_| true).await;
+}
+
+async fn shrink_a_static_pool(world: &World) {
+    world.create(&with(V1.pool("fixed", KWOK), json!({"spec": {"replicas": 1}}))).await;
+    claims_of(world, (V1, "fixed"), 1, |claim| is_true(claim, "Initialized")).await;
+    world.patch("nodepools", "fixed", &json!({"spec": {"replicas": 0}})).await;
+    claims_of(world, (V1, "fixed"), 0, |_| true).await;
+}
+
+async fn give_up_a_launch(world: &World) {
+    let delay = json!({"nodeRegistrationDelay": "99999999999999999999h"});
+    let class = json!({"apiVersion": "karpenter.kwok.sh/v1alpha1", "kind": "KWOKNodeClass", "metadata": {"name": "broken"}, "spec": delay});
+    world.create(&class).await;
+    let broken = json!({"spec": {"nodeClassRef": {"name": "broken"}}});
+    world.create(&with(V1.claim("hopeless", KWOK), broken)).await;
+    world.wait_gone("nodeclaims", "hopeless").await;
+}
+
+async fn cut_a_drain_short(world: &World) {
+    let impatient = json!({"spec": {"terminationGracePeriod": "1s"}});
+    world.create(&with(V1.claim("impatient", KWOK), impatient)).await;
+    let claim = world.wait_true("nodeclaims", "impatient", "Initialized").await;
+    let protected = json!({"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}});
+    world.create(&with(pod("stubborn", text(&claim, "/status/nodeName")), protected)).await;
+    world.wait_true("pods", "stubborn", "Ready").await;
+    world.delete("nodeclaims", "impatient").await;
+    world.wait_event("stubborn", "Disrupted").await;
+}
+
+async fn sweep_an_orphan(world: &World) {
+    let cluster = world.get("namespaces", "kube-system").await;
+    let marks = json!({"joiner/cluster-id": cluster["metadata"]["uid"], "joiner/claim-uid": "gone"});
+    let orphan = with(booted("orphan", "kwok:orphan"), json!({"metadata": {"annotations": marks}}));
+    world.create(&with(orphan, json!({"spec": {"taints": [taint("orphan")]}}))).await;
+    world.wait_gone("nodes", "orphan").await;
+}

@@ -1,0 +1,80 @@
+//! What the chart's templates need to know about each controller: its flags and its RBAC rules.
+
+use std::{collections::BTreeMap, fmt::Write};
+
+use anyhow::Result;
+use controllers::{
+    Controller,
+    cli::{Program, ProviderName},
+    declared::{Permissions, Reach, Subject, node_class, permissions},
+};
+use serde_json::json;
+
+pub(super) const PROVIDERS: [(ProviderName, &str); 2] =
+    [(ProviderName::Kwok, "kwok"), (ProviderName::Exec, "exec")];
+
+/// The chart's roles, probes and mounts depend on these, so its `flags` value may not set them.
+const RESERVED: [&str; 11] = [
+    "bind-address",
+    "context",
+    "disable-leader-election",
+    "exec-command",
+    "health-probe-port",
+    "kubeconfig",
+    "leader-election-name",
+    "leader-election-namespace",
+    "metrics-port",
+    "node-class",
+    "provider",
+];
+
+/// YAML with a rule to a line, so that a change of permissions is plain to see in a diff.
+pub(super) fn needs(provider: ProviderName) -> Result<String> {
+    let (class, _) = node_class(provider);
+    let mut text = format!("nodeClass: {}/{}\ncontrollers:\n", class.group, class.kind);
+    for controller in Controller::ALL {
+        let Some(permissions) = permissions(*controller, provider) else { continue };
+        let command = Program::single(*controller).command();
+        let flags = command.get_arguments().filter_map(|arg| arg.get_long());
+        let flags: Vec<_> = flags.filter(|flag| !RESERVED.contains(flag)).collect();
+        let watches = |resource| {
+            permissions.iter().any(|(it, verbs)| it.resource == resource && verbs.contains("watch"))
+        };
+        writeln!(text, "  {controller}:")?;
+        writeln!(text, "    needsProvider: {}", controller.needs_provider())?;
+        let takes_class = command.get_arguments().any(|arg| arg.get_id() == "node-class");
+        writeln!(text, "    takesNodeClass: {takes_class}")?;
+        writeln!(text, "    watchesPods: {}", watches("pods"))?;
+        writeln!(text, "    flags: [{}]\n    rules:", flags.join(", "))?;
+        for (reach, rules) in rules(&permissions) {
+            // The first two cannot be the name of a namespace.
+            let place = match reach {
+                Reach::Cluster => "Cluster",
+                Reach::Home => "Release",
+                Reach::Namespace(name) => name,
+            };
+            writeln!(text, "      {place}:")?;
+            rules.iter().try_for_each(|rule| writeln!(text, "        - {rule}"))?;
+        }
+    }
+    Ok(text)
+}
+
+/// Resources that differ in nothing else share a rule.
+fn rules(permissions: &Permissions) -> BTreeMap<Reach, Vec<serde_json::Value>> {
+    let mut alike = BTreeMap::<_, Vec<_>>::new();
+    for (Subject { reach, group, resource, name }, verbs) in permissions {
+        alike.entry((*reach, group, name, verbs)).or_default().push(resource);
+    }
+    let mut rules = BTreeMap::<_, Vec<_>>::new();
+    for ((reach, group, name, verbs), resources) in alike {
+        let mut rule = json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
+        if let Some(name) = name {
+            rule["resourceNames"] = json!([name]);
+        }
+        // Whether keys keep their order depends on the features of the build.
+        rule.sort_all_objects();
+        rules.entry(reach).or_default().push(rule);
+    }
+    rules
+}
