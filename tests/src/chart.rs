@@ -70,11 +70,13 @@ async fn stop(processes: &mut [Running]) {
 #[tokio::test]
 async fn each_binary_does_its_work_with_the_permissions_that_the_chart_grants() {
     let audit = Audit::new();
-    let plane = audit.flags().into_iter().fold(World::plane(), |plane, flag| {
-        plane.flag(Component::ApiServer, flag)
-    });
+    let plane = audit
+        .flags()
+        .into_iter()
+        .fold(World::plane(), |plane, flag| plane.flag(Component::ApiServer, flag));
     let world = World::on(plane.controller_manager().scheduler()).await;
-    let strict = json!({"name": NAMESPACE, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}});
+    let strict =
+        json!({"name": NAMESPACE, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}});
     world.create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": strict})).await;
 
     world.install("--set provider=kwok,mode=separate").await;

@@ -42,7 +42,10 @@ impl Prometheus {
     async fn query(&self, query: &str) -> Vec<f64> {
         let encoded: String = query.bytes().map(|byte| format!("%{byte:02x}")).collect();
         let reply = self.get(&format!("query?query={encoded}")).await;
-        items(&reply, "/data/result").iter().map(|it| text(it, "/value/1").parse().unwrap()).collect()
+        items(&reply, "/data/result")
+            .iter()
+            .map(|it| text(it, "/value/1").parse().unwrap())
+            .collect()
     }
 
     async fn wait_values(&self, query: &str, expected: &[f64]) {
@@ -67,8 +70,9 @@ impl Prometheus {
             let alert = until(&format!("the alert {wanted}"), async || {
                 let rules = self.rules().await;
                 items(rules.iter().find(|it| it["name"] == *wanted)?, "/alerts").first().cloned()
-            });
-            let notes = alert.await["annotations"].to_string();
+            })
+            .await;
+            let notes = alert["annotations"].to_string();
             assert!(!notes.contains("error expanding") && !notes.contains("  "), "{notes}");
         }
     }
@@ -130,7 +134,8 @@ async fn make_history(world: &World) {
 fn assert_documented(page: &str) {
     let mut family = None;
     for line in page.lines() {
-        if let Some((name, shape)) = line.strip_prefix("# TYPE ").and_then(|it| it.split_once(' ')) {
+        if let Some((name, shape)) = line.strip_prefix("# TYPE ").and_then(|it| it.split_once(' '))
+        {
             let mut all = METRICS.iter().flat_map(|(_, section)| *section);
             let metric = all.find(|it| it.name == name).unwrap_or_else(|| panic!("{line}"));
             assert_eq!(format!("{:?}", metric.shape).to_lowercase(), shape, "{line}");
@@ -150,7 +155,8 @@ async fn every_query_of_the_dashboard_and_the_alerts_finds_its_series() {
     let line = "joiner run --provider kwok --min-drain-time=0s --batch-idle-duration=100ms \
                 --launch-timeout=6s --gc-grace=1s";
     let mut leader = world.spawn_command(command(line), proxy.kubeconfig()).await;
-    until("a leader", async || leader.metric("leader_election_master_status", "").await > 0.0).await;
+    until("a leader", async || leader.metric("leader_election_master_status", "").await > 0.0)
+        .await;
     let detailed = world.spawn(&format!("{line} --metrics-per-node --metrics-per-pod")).await;
     let prometheus = Prometheus::start(&world, &[&leader, &detailed]).await;
     let _outage = proxy.on(|request| request.is(Verb::Create, "nodes")).once().fail(500);
@@ -177,8 +183,12 @@ async fn every_query_of_the_dashboard_and_the_alerts_finds_its_series() {
     assert_documented(&page);
     assert!(!page.contains("stuck") && !page.contains("karpenter_pods_state"), "{page}");
 
-    let raised =
-        ["JoinerClaimStuck", "JoinerPoolNearLimit", "JoinerPoolNotReady", "JoinerPodsUnschedulable"];
+    let raised = [
+        "JoinerClaimStuck",
+        "JoinerPoolNearLimit",
+        "JoinerPoolNotReady",
+        "JoinerPodsUnschedulable",
+    ];
     let outages = ["JoinerCacheStale", "JoinerLeaderless", "JoinerDown"];
     prometheus.wait_alerts(&raised).await;
     for rule in prometheus.rules().await {
@@ -216,12 +226,17 @@ async fn details_come_and_go(world: &World, prometheus: &Prometheus, joiner: &Ru
     world.delete("deployments", "web-v1").await;
     world.delete("nodepools", "web-v1").await;
     let all = METRICS.iter().flat_map(|(_, section)| *section);
-    let gauges: BTreeSet<_> =
-        all.filter(|it| it.shape == controllers::declared::Shape::Gauge).map(|it| it.name).collect();
+    let gauges: BTreeSet<_> = all
+        .filter(|it| it.shape == controllers::declared::Shape::Gauge)
+        .map(|it| it.name)
+        .collect();
     until("the pool's gauges to go", async || {
         let page = joiner.metrics().await;
         let is_gauge = |line: &&str| gauges.contains(line.split('{').next().unwrap());
-        let left = page.lines().filter(is_gauge).find(|it| it.replace("web-v1alpha5", "").contains("web-v1"));
+        let left = page
+            .lines()
+            .filter(is_gauge)
+            .find(|it| it.replace("web-v1alpha5", "").contains("web-v1"));
         left.map_or(Ok(()), |line| Err(line.to_owned()))
     })
     .await;

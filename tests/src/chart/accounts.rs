@@ -73,7 +73,8 @@ impl Audit {
     }
 
     pub(super) fn assert_nothing_refused(&self) {
-        let refused: Vec<_> = self.requests().into_iter().filter(|(_, code)| *code == 403).collect();
+        let refused: Vec<_> =
+            self.requests().into_iter().filter(|(_, code)| *code == 403).collect();
         assert!(refused.is_empty(), "add these to permissions.rs: {refused:?}");
     }
 
@@ -142,6 +143,9 @@ pub(super) async fn a_missing_permission_is_named(world: &World) {
     start.arg("--kubeconfig").arg(kubeconfig);
     let printed = finish(start).await;
     let last = printed.err.lines().last().unwrap();
-    assert!(!printed.is_success && last.starts_with("error: cannot watch daemonsets.apps"), "{last}");
+    assert!(
+        !printed.is_success && last.starts_with("error: cannot watch daemonsets.apps"),
+        "{last}"
+    );
     assert!(last.ends_with("grant that permission to Joiner's account"), "{last}");
 }

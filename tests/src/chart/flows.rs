@@ -29,7 +29,11 @@ async fn claims_of(
     until(&format!("{count} claims of {pool}"), async || {
         let mut claims = world.list(version.claims).await;
         claims.retain(|claim| claim["metadata"]["labels"][version.pool_label] == pool);
-        if claims.len() == count && claims.iter().all(&test) { Ok(claims) } else { Err(json!(claims)) }
+        if claims.len() == count && claims.iter().all(&test) {
+            Ok(claims)
+        } else {
+            Err(json!(claims))
+        }
     })
     .await
 }
@@ -94,7 +98,8 @@ async fn cut_a_drain_short(world: &World) {
 
 async fn sweep_an_orphan(world: &World) {
     let cluster = world.get("namespaces", "kube-system").await;
-    let marks = json!({"joiner/cluster-id": cluster["metadata"]["uid"], "joiner/claim-uid": "gone"});
+    let marks =
+        json!({"joiner/cluster-id": cluster["metadata"]["uid"], "joiner/claim-uid": "gone"});
     let orphan = with(booted("orphan", "kwok:orphan"), json!({"metadata": {"annotations": marks}}));
     world.create(&with(orphan, json!({"spec": {"taints": [taint("orphan")]}}))).await;
     world.wait_gone("nodes", "orphan").await;

@@ -62,7 +62,10 @@ async fn a_real_cloud_gets_no_means_to_simulate_and_its_secret_goes_only_to_the_
     let launch = pod_of(&objects, "joiner-launch");
     assert!(text(launch, "/containers/0/image").ends_with("-exec"));
     assert_eq!(launch["containers"][0]["envFrom"], json!([{"secretRef": {"name": "keys"}}]));
-    assert_eq!(launch["volumes"][1]["configMap"], json!({"name": "joiner-script", "defaultMode": 0o555}));
+    assert_eq!(
+        launch["volumes"][1]["configMap"],
+        json!({"name": "joiner-script", "defaultMode": 0o555})
+    );
     assert_eq!(launch["volumes"][2]["secret"]["secretName"], "keys");
     let counter = pod_of(&objects, "joiner-counter").to_string();
     assert!(!counter.contains("keys") && !counter.contains("-exec"), "{counter}");
