@@ -70,9 +70,11 @@ async fn assert_marks_survive(site: &Site, name: &str) {
         }
         for (pointer, mark) in rival_marks(is_node) {
             let mut held = items(&object, pointer).to_vec();
-            // A deletion raises the generation, which every condition is then stamped with.
             for entry in held.iter_mut().filter_map(Value::as_object_mut) {
+                // A deletion raises the generation, which every condition is then stamped with.
                 entry.remove("observedGeneration");
+                // The API server adds this to a Node's conditions.
+                entry.remove("lastHeartbeatTime");
             }
             assert!(held.contains(&mark), "{mark} is lost from {object}");
         }

@@ -83,7 +83,9 @@ pub(crate) async fn live_and_die(world: &World, processes: &[Running], version: 
         |node: &Value| node["metadata"]["labels"]["karpenter.sh/registered"] == "true";
     world.wait_for("nodes", &nodes[0], "to get its label back", is_labelled).await;
 
-    world.create(&pod(&names[0], &nodes[0])).await;
+    // The pool does not give this label, so no node is launched to take the evicted pod.
+    let pinned = json!({"spec": {"nodeSelector": {"team": "web"}}});
+    world.create(&with(pod(&names[0], &nodes[0]), pinned)).await;
     world.wait_true("pods", &names[0], "Ready").await;
     world.delete(claims, &names[0]).await;
     world.delete("nodes", &nodes[1]).await;

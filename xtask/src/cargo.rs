@@ -1,20 +1,10 @@
 //! Runs cargo from inside a task.
 
-use std::{env, process::Command};
-
 use anyhow::{Result, ensure};
 
 pub(crate) fn build(selection: &[&str]) -> Result<()> {
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--quiet"]).args(selection).current_dir(crate::workspace());
-    // Build scripts watch these, and the outer cargo set them for this program alone.
-    for (key, _) in env::vars_os() {
-        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|it| key.to_string_lossy().starts_with(it))
-        {
-            cargo.env_remove(key);
-        }
-    }
-    ensure!(cargo.status()?.success(), "Joiner does not build");
+    let status = testbed::cargo_build(crate::workspace()).args(selection).status()?;
+    ensure!(status.success(), "Joiner does not build");
     Ok(())
 }
 

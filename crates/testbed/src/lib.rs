@@ -40,6 +40,7 @@
 //! - Any local user can reach etcd and the proxy without credentials.
 
 mod assets;
+mod cargo;
 mod control_plane;
 mod endpoint;
 mod error;
@@ -54,6 +55,7 @@ mod wait;
 mod watchdog;
 
 pub use assets::Tool;
+pub use cargo::cargo_build;
 pub use control_plane::{Builder, Component, ControlPlane};
 pub use error::{Error, Result};
 pub use port::free_port;

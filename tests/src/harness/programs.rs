@@ -26,18 +26,8 @@ static BINARIES: LazyLock<PathBuf> = LazyLock::new(|| {
     }
     // Cargo builds no binary for another package's tests. `--examples` makes it choose the same
     // features as for tests, so that no library is compiled again.
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo
-        .args(["build", "--quiet", "--workspace", "--bins", "--examples"])
-        .current_dir(workspace());
-    // Build scripts watch these, and the outer cargo set them for this test alone.
-    let is_package_variable =
-        |key: &str| key.starts_with("CARGO_PKG_") || key.starts_with("CARGO_MANIFEST_");
-    for (key, _) in
-        std::env::vars_os().filter(|(key, _)| key.to_str().is_some_and(is_package_variable))
-    {
-        cargo.env_remove(key);
-    }
+    let mut cargo = testbed::cargo_build(workspace());
+    cargo.args(["--workspace", "--bins", "--examples"]);
     let built = cargo.args((!cfg!(debug_assertions)).then_some("--release")).output().unwrap();
     assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
     std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned()

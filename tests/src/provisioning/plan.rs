@@ -17,6 +17,7 @@ spec:
       requirements:
         - {key: karpenter.kwok.sh/instance-cpu, operator: In, values: [4]}
   disruption:
+    consolidateAfter: 0s
     budgets: [{nodes: 0}]
 ---
 apiVersion: karpenter.sh/v1alpha5
@@ -78,6 +79,10 @@ async fn a_bad_file_gets_its_cause_and_no_plan() {
     let web = workload("web", "1", "1");
     for (text, cause) in [
         (web.clone(), "no NodePool or Provisioner"),
+        (
+            POOL.replace("consolidateAfter", "after"),
+            "NodePool default: in spec: disruption: missing",
+        ),
         ([POOL, &web, &web].concat(), "Deployment web: it is given twice"),
         ([POOL, &workload("web", "-1", "1")].concat(), "spec.replicas"),
         ([POOL, &workload("web", "1", "1 core")].concat(), "1 core"),

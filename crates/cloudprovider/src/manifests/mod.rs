@@ -37,14 +37,9 @@ pub enum ManifestError {
     /// It is neither YAML nor JSON, or its aliases expand too far.
     #[error("is not usable YAML or JSON: {0}")]
     Syntax(String),
-    /// An object has a field of the wrong form.
-    #[error("{field}: {problem}")]
-    Field {
-        /// The path to the field.
-        field: String,
-        /// What is wrong with it.
-        problem: String,
-    },
+    /// An object has a field of the wrong form. The text gives its path and the problem.
+    #[error("{0}")]
+    Field(String),
 }
 
 /// One object, without its nulls, `managedFields` and a Node's images.
@@ -71,10 +66,8 @@ impl Object {
     pub fn decode<T: DeserializeOwned>(&self) -> Result<T, ManifestError> {
         // Through a tree, because positions in this text would mean nothing to the user.
         let tree: Value = serde_json::from_str(&self.json).map_err(syntax)?;
-        serde_path_to_error::deserialize(tree).map_err(|error| ManifestError::Field {
-            field: one_line(&error.path().to_string(), 200),
-            problem: one_line(&error.inner().to_string(), 300),
-        })
+        serde_path_to_error::deserialize(tree)
+            .map_err(|error| ManifestError::Field(one_line(&error.to_string(), 500)))
     }
 }
 
