@@ -17,7 +17,7 @@ use crate::{harness::*, lifecycle::live_and_die};
 const NAMESPACE: &str = "nodes";
 const TIMERS: &str = "flags.gc-interval=300ms,flags.gc-grace=1s,flags.min-drain-time=0s,\
                       flags.batch-idle-duration=100ms,flags.min-empty-time=0s,\
-                      flags.kwok-heartbeat=2s,flags.leader-election-lease-duration=30s";
+                      flags.leader-election-lease-duration=30s";
 
 /// Runs Helm on the chart, away from the user's settings and cluster.
 async fn helm(line: &str, world: Option<&World>) -> Printed {
@@ -79,7 +79,7 @@ async fn each_binary_does_its_work_with_the_permissions_that_the_chart_grants() 
         json!({"name": NAMESPACE, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}});
     world.create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": strict})).await;
 
-    world.install("--set provider=kwok,mode=separate").await;
+    world.install("--set provider=kwok,mode=separate,flags.kwok-heartbeat=2s").await;
     let deployments = world.installed("deployments").await;
     assert_eq!(deployments.len(), controllers::Controller::ALL.len());
     let mut processes = join_all(deployments.iter().map(|it| world.play(it, command))).await;

@@ -24,8 +24,8 @@ impl Checker {
         let limits = limits.get("resources").unwrap_or(limits);
         let budget = pool.pointer("/spec/disruption/budgets/0/nodes");
         let is_marked = |claim: &Value| claim.annotation(DISRUPTION_MARK).is_some().into();
-        let bounds: [(_, _, _, &dyn Fn(&Value) -> u64); 3] = [
-            (Rule::Limits, "CPUs", limits.get("cpu"), &cpus),
+        let bounds = [
+            (Rule::Limits, "CPUs", limits.get("cpu"), &cpus as &dyn Fn(&Value) -> u64),
             (Rule::Limits, "claims", limits.get("nodes"), &|_| 1),
             (Rule::NodeBudgets, "disruptions", budget, &is_marked),
         ];
