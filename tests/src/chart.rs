@@ -114,7 +114,7 @@ async fn one_process_with_a_script(world: &World) {
     let process = world.play(deployment, mounted).await;
 
     let class = json!({"apiVersion": "joiner.internal/v1alpha1", "kind": "ExecNodeClass", "metadata": {"name": "default"}});
-    world.create(&class).await;
+    world.create(&with(class, json!({"spec": {"image": "any"}}))).await;
     let pool = V1.pool("scripted", Class("joiner.internal", "ExecNodeClass"));
     world.create(&with(pool, json!({"spec": {"replicas": 1}}))).await;
     let claim = &world.wait_all("nodeclaims", 1, |claim| is_true(claim, "Launched")).await[0];

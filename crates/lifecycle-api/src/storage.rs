@@ -5,6 +5,8 @@ use serde::{Deserialize, de::IgnoredAny};
 
 use crate::NodeSelector;
 
+const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";
+
 /// A PersistentVolumeClaim.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
@@ -46,7 +48,12 @@ impl VolumeClaim {
 
     /// Whether its binding is complete.
     pub fn is_bound(&self) -> bool {
-        self.meta.annotations.contains("pv.kubernetes.io/bind-completed")
+        self.meta.annotations.contains(BIND_COMPLETED)
+    }
+
+    /// Takes the binding to the volume that it names as complete, as a cluster would soon make it.
+    pub fn assume_bound(&mut self) {
+        self.meta.annotations.set(BIND_COMPLETED, "yes");
     }
 
     /// Whether its volume has vanished.

@@ -89,7 +89,6 @@ fn volume(zone: &str) -> [Value; 2] {
     let (size, modes) = (json!({"storage": "1Gi"}), json!(["ReadWriteMany"]));
     let reach =
         json!({"required": {"nodeSelectorTerms": [{"matchExpressions": [one_of(ZONE, &[zone])]}]}});
-    let bound = json!({"pv.kubernetes.io/bind-completed": "yes"});
     [
         json!({
             "apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "data"},
@@ -100,7 +99,7 @@ fn volume(zone: &str) -> [Value; 2] {
         }),
         json!({
             "apiVersion": "v1", "kind": "PersistentVolumeClaim",
-            "metadata": {"name": "data", "namespace": "default", "annotations": bound},
+            "metadata": {"name": "data", "namespace": "default"},
             "spec": {"accessModes": modes, "resources": {"requests": size}, "volumeName": "data"},
         }),
     ]
@@ -108,8 +107,9 @@ fn volume(zone: &str) -> [Value; 2] {
 
 pub(super) fn generate(seed: u64) -> Workloads {
     let rng = &mut Rng::with_seed(seed);
-    let mut daemon =
-        deployment("agent", 0, "200m", json!({"tolerations": [{"operator": "Exists"}]}));
+    // Without a priority, a daemon can lose its room to pods that the scheduler binds first.
+    let everywhere = json!({"tolerations": [{"operator": "Exists"}], "priorityClassName": "system-node-critical"});
+    let mut daemon = deployment("agent", 0, "200m", everywhere);
     daemon = with(daemon, json!({"kind": "DaemonSet", "spec": {"replicas": null}}));
     let mut objects = Vec::from(pools());
     objects.extend(volume(ZONES[rng.usize(..ZONES.len())]).into_iter().chain([daemon]));

@@ -146,6 +146,7 @@ impl Input {
             "PersistentVolumeClaim" => {
                 let mut claim: lifecycle_api::storage::VolumeClaim = object.decode()?;
                 in_namespace(&mut claim.meta);
+                claim.assume_bound();
                 problem.volume_claims.push(Arc::new(claim));
             }
             "PersistentVolume" => problem.volumes.push(object.decode()?),
