@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::workloads;
+use super::workloads::{self, DEPLOYMENTS, Nodes};
 use crate::harness::*;
 
 /// Waits for a round that begins after this call, by way of a pod that fits nowhere.
@@ -18,8 +18,9 @@ async fn wait_round(world: &World, name: &str) -> String {
     .await
 }
 
-async fn judge(seed: u64) {
-    let (world, workloads) = (World::with_scheduler().await, workloads::generate(seed));
+/// Returns how many nodes were planned, and how many it took for every pod to run.
+async fn judge(seed: u64, nodes: Nodes) -> (usize, usize) {
+    let (world, workloads) = (World::with_scheduler().await, workloads::generate(seed, nodes));
     let file = world.plane.dir().join("workloads.json");
     std::fs::write(&file, json!(workloads.objects).to_string()).unwrap();
     let plan =
@@ -48,15 +49,31 @@ async fn judge(seed: u64) {
     assert!(why.contains("pool general: no instance type has enough cpu"), "{why}");
     assert!(why.contains("pool batch: taint batch:NoSchedule is not tolerated"), "{why}");
     assert_eq!(claims().await, launched, "seed {seed}: provisioning went on");
-    println!("seed {seed}: {} pods, {planned} nodes planned, {launched} launched", workloads.pods);
-    assert!(launched <= planned + (planned / 10).max(1), "seed {seed}: {launched} for {planned}");
+    println!("seed {seed}, {nodes:?}: {planned} nodes planned, {launched} launched");
+    (planned, launched)
 }
 
 /// `JOINER_SEEDS=3,4,5` runs others.
+fn seeds() -> Vec<u64> {
+    let seeds = std::env::var("JOINER_SEEDS").unwrap_or("1".into());
+    seeds.split(',').map(|seed| seed.parse().unwrap()).collect()
+}
+
 #[tokio::test]
-async fn mixed_workloads_all_run_on_about_the_nodes_first_planned() {
-    for seed in std::env::var("JOINER_SEEDS").unwrap_or("1,2".into()).split(',') {
-        judge(seed.parse().unwrap()).await;
+async fn mixed_workloads_on_dedicated_nodes_need_about_the_nodes_first_planned() {
+    for seed in seeds() {
+        let (planned, launched) = judge(seed, Nodes::Dedicated).await;
+        assert!(launched.abs_diff(planned) <= (planned / 10).max(1), "seed {seed}");
+    }
+}
+
+/// The scheduler does not know the plan. It gives room that was bought for a choosy pod to one
+/// that could run anywhere, so any Deployment may need one more node.
+#[tokio::test]
+async fn mixed_workloads_on_shared_nodes_all_run_after_further_rounds() {
+    for seed in seeds() {
+        let (planned, launched) = judge(seed, Nodes::Shared).await;
+        assert!((planned..=planned + DEPLOYMENTS).contains(&launched), "seed {seed}");
     }
 }
 

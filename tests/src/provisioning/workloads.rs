@@ -8,6 +8,15 @@ use crate::harness::*;
 const ZONE: &str = "topology.kubernetes.io/zone";
 const HOST: &str = "kubernetes.io/hostname";
 const ZONES: [&str; 4] = ["test-zone-a", "test-zone-b", "test-zone-c", "test-zone-d"];
+const GROUP: &str = "example.com/group";
+pub(super) const DEPLOYMENTS: usize = 14;
+
+/// Whether the pods of different Deployments may run on the same node.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Nodes {
+    Shared,
+    Dedicated,
+}
 
 pub(super) struct Workloads {
     pub(super) objects: Vec<Value>,
@@ -17,11 +26,13 @@ pub(super) struct Workloads {
 
 /// A general NodePool, a heavier one that is tainted, and a Provisioner for arm64.
 fn pools() -> [Value; 3] {
+    let groups: Vec<_> = (0..DEPLOYMENTS).map(|kind| kind.to_string()).collect();
     let requirements = |arch| {
         json!([
             one_of("kubernetes.io/os", &["linux"]),
             one_of("kubernetes.io/arch", &[arch]),
             one_of("karpenter.kwok.sh/instance-cpu", &["2", "4", "8", "16"]),
+            json!({"key": GROUP, "operator": "In", "values": groups}),
         ])
     };
     let general = json!({"template": {"spec": {"requirements": requirements("amd64")}}});
@@ -105,7 +116,7 @@ fn volume(zone: &str) -> [Value; 2] {
     ]
 }
 
-pub(super) fn generate(seed: u64) -> Workloads {
+pub(super) fn generate(seed: u64, nodes: Nodes) -> Workloads {
     let rng = &mut Rng::with_seed(seed);
     // Without a priority, a daemon can lose its room to pods that the scheduler binds first.
     let everywhere = json!({"tolerations": [{"operator": "Exists"}], "priorityClassName": "system-node-critical"});
@@ -114,10 +125,14 @@ pub(super) fn generate(seed: u64) -> Workloads {
     let mut objects = Vec::from(pools());
     objects.extend(volume(ZONES[rng.usize(..ZONES.len())]).into_iter().chain([daemon]));
     let mut pods = 0;
-    for kind in 0..14 {
+    for kind in 0..DEPLOYMENTS {
         let (app, replicas) = (format!("app-{kind}"), rng.usize(2..9));
         let cpu = ["100m", "250m", "500m", "1", "1500m", "3"][rng.usize(..6)];
-        objects.push(deployment(&app, replicas, cpu, constraint(kind, &app, rng)));
+        let mut spec = constraint(kind, &app, rng);
+        if nodes == Nodes::Dedicated {
+            spec["nodeSelector"][GROUP] = kind.to_string().into();
+        }
+        objects.push(deployment(&app, replicas, cpu, spec));
         pods += replicas;
     }
     Workloads { objects, pods }
