@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cloudprovider::fake::Method;
+use cloudprovider::{Instance, InstanceState, fake::Method};
 use serde_json::json;
 use testbed::{Request, Verb};
 
@@ -72,6 +72,19 @@ async fn delete_is_repeated_and_finalizers_stay_until_the_instance_is_gone() {
     .await;
 }
 
+/// Plays a launch that Joiner had begun before it went down, and that ends with a machine that has
+/// the ID of an old one. Returns the new claim and its instance.
+async fn succeed(site: &Site, id: &str) -> (String, Instance) {
+    let attempt = json!({"joiner/launch-attempt": jiff::Timestamp::now()});
+    let new = site.claim("new", json!({"metadata": {"annotations": attempt}})).await;
+    let mut instance = site.cloud.remove(id).unwrap();
+    instance.claim_uid = Some(text(&site.get_claim(&new).await, "/metadata/uid").into());
+    instance.state = InstanceState::Running;
+    site.cloud.insert(instance.clone());
+    site.create(&booted(&new, id)).await;
+    (new, instance)
+}
+
 #[tokio::test]
 async fn a_new_machine_that_gets_a_deleted_ones_id_survives() {
     in_both_versions(async |mut site| {
@@ -82,16 +95,8 @@ async fn a_new_machine_that_gets_a_deleted_ones_id_survives() {
         site.delete(site.version.claims, &old).await;
         site.wait_true(site.version.claims, &old, "InstanceTerminating").await;
 
-        // While Joiner is down, a launch that it had begun ends with the old machine's ID.
         drop(joiner);
-        let attempt = json!({"joiner/launch-attempt": jiff::Timestamp::now()});
-        let new = site.claim("new", json!({"metadata": {"annotations": attempt}})).await;
-        let mut instance = site.cloud.remove(&id).unwrap();
-        instance.claim_uid = Some(text(&site.get_claim(&new).await, "/metadata/uid").into());
-        instance.state = cloudprovider::InstanceState::Running;
-        site.cloud.insert(instance.clone());
-        site.create(&booted(&new, &id)).await;
-
+        let (new, instance) = succeed(&site, &id).await;
         let _joiner = site.start().await;
         site.wait_removed(&old).await;
         site.wait_ready(&new).await;
@@ -101,6 +106,37 @@ async fn a_new_machine_that_gets_a_deleted_ones_id_survives() {
         assert!(!is_deleting(&node) && taint_keys(&node).is_empty(), "{node}");
         assert_eq!(site.proxy.count(|it| it.verb == Verb::Delete && it.name == new), 0);
         site.wait_total(1).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_node_that_never_registered_does_not_take_the_next_holder_of_its_id_down() {
+    in_both_versions(async |mut site| {
+        (site.settings.gc_grace, site.settings.gc_interval) = (NEVER, NEVER);
+        site.cloud.set_deletion_time(NEVER);
+        let (claims, joiner) = (site.version.claims, site.start().await);
+        let old = site.claim("old", json!({})).await;
+        let id = site.launched(&old).await;
+        drop(joiner);
+        site.delete(claims, &old).await;
+        site.create(&booted(&old, &id)).await;
+        let joiner = site.start().await;
+        site.wait_true(claims, &old, "InstanceTerminating").await;
+        drop(joiner);
+
+        // The old Node keeps its finalizer until the new machine has come up.
+        let node = old.clone();
+        let refusal = site.proxy.on(move |it| it.is(Verb::Patch, "nodes") && it.name == node);
+        let refusal = refusal.fail(500);
+        let (new, instance) = succeed(&site, &id).await;
+        let _joiner = site.start().await;
+        site.wait_ready(&new).await;
+
+        drop(refusal);
+        site.wait_removed(&old).await;
+        assert_eq!(site.proxy.count(|it| it.verb == Verb::Delete && it.name == new), 0);
+        assert_eq!(site.cloud.instances(), [instance]);
     })
     .await;
 }

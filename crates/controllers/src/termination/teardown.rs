@@ -179,6 +179,10 @@ impl<'a> Teardown<'a> {
             }
             let mut node = Node::clone(stored);
             node.meta.add_finalizer(keys::FINALIZER);
+            // Without an owner it would pass for the Node of the next claim to get this ID.
+            if let (Some(claim), None) = (self.claim(), stored.owning_claim()) {
+                node.meta.set_owner(claim.as_owner());
+            }
             node.meta.labels.set(keys::EXCLUDE_FROM_LOAD_BALANCERS, "karpenter");
             node.unschedulable |= self.version(&node) == ApiVersion::V1Alpha5;
             let taint = keys::disrupted_taint();
