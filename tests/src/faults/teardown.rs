@@ -140,3 +140,20 @@ async fn a_node_that_never_registered_does_not_take_the_next_holder_of_its_id_do
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_machine_that_the_cloud_does_not_show_yet_is_not_taken_for_gone() {
+    in_both_versions(async |mut site| {
+        (site.settings.gc_grace, site.settings.gc_interval) = (NEVER, NEVER);
+        let _joiner = site.start().await;
+        let name = site.claim("a", json!({})).await;
+        let hidden = site.cloud.remove(&site.launched(&name).await).unwrap();
+        site.delete(site.version.claims, &name).await;
+        until("a second delete", async || site.provider.count(Method::Delete) > 1).await;
+        assert!(is_held_by_joiner(&site.get_claim(&name).await));
+        site.cloud.insert(hidden);
+        site.wait_removed(&name).await;
+        assert_eq!(site.cloud.instances(), []);
+    })
+    .await;
+}

@@ -231,11 +231,32 @@ impl<'a> Teardown<'a> {
         Ok(false)
     }
 
+    /// Whether the instance is so new that "not found" may only mean "not yet".
+    fn may_be_out_of_sight(&self) -> bool {
+        let is_unseen = |claim: &&Claim| {
+            claim.provider_id().is_some()
+                && claim.link().is_none()
+                && !claim.has_reached(Stage::Registered)
+                && !self.is(INSTANCE_TERMINATING)
+        };
+        let Some(claim) = self.claim().filter(is_unseen) else { return false };
+        let settings = &self.context.settings;
+        let (since, period) = match claim.reached_at(Stage::Launched) {
+            Some(launched) => (Some(launched), settings.gc_grace),
+            // The status was lost, but no attempt begins once a claim is deleting.
+            None => (claim.meta.deleted, self.shared.cloud.settling_time(settings)),
+        };
+        // Stored times are cut to whole seconds.
+        let period = period.saturating_add(Duration::from_secs(1));
+        since.and_then(|since| time_left(since, period, Timestamp::now())).is_some()
+    }
+
     /// Whether both the kubelet and the cloud say that the machine is gone. Its pods could then
     /// never be stopped, so there is no drain.
     async fn is_lost(&self) -> bool {
         let lookups = &self.shared.lookups;
         if self.nodes.iter().any(|node| node.may_be_ready())
+            || self.may_be_out_of_sight()
             || lookups.wait(&self.subject).is_some()
         {
             return false;
@@ -263,10 +284,14 @@ impl<'a> Teardown<'a> {
             }
             wanted.claim_uid = instance.claim_uid;
         }
-        if shared.cloud.delete(&wanted).await? == Deletion::Gone {
-            return GO_ON;
+        let is_too_new = self.may_be_out_of_sight();
+        match shared.cloud.delete(&wanted).await? {
+            Deletion::Gone if !is_too_new => return GO_ON,
+            Deletion::Gone => {}
+            Deletion::UnderWay => {
+                self.set(Condition::new(INSTANCE_TERMINATING, ConditionStatus::True))
+            }
         }
-        self.set(Condition::new(INSTANCE_TERMINATING, ConditionStatus::True));
         wait(shared.deletions.back_off(&self.subject))
     }
 
