@@ -161,10 +161,15 @@ impl Checker {
         let before = self.objects.apply(kind, object, is_gone);
         let was_deleting = before.as_ref().is_some_and(|it| it.is_deleting());
         let starts_to_go = !was_deleting && (is_gone || object.is_deleting());
+        // The API server ignores a finalizer that is added while it serves the delete
+        // (kubernetes/kubernetes#77988).
+        let was_snatched = is_gone && !was_deleting;
         match kind {
             Kind::Node => {
                 let Some(before) = before else { return Ok(()) };
-                self.check_marks(&before, (!is_gone).then_some(object))?;
+                if !was_snatched {
+                    self.check_marks(&before, (!is_gone).then_some(object))?;
+                }
                 if starts_to_go {
                     self.check_node_deletion(&before)?;
                 }
@@ -190,7 +195,9 @@ impl Checker {
                     self.check_claim_deletion(object.uid())?;
                 }
                 self.lives_ended += u64::from(is_gone);
-                self.check_instance_of(object, is_gone)?;
+                // Only the sweep can end the machine of such a claim, or nothing rests.
+                let is_excused = was_snatched && object.has_finalizer(FINALIZER);
+                self.check_instance_of(object, is_gone && !is_excused)?;
                 self.check_pool_of(object)?;
             }
             Kind::Pod | Kind::NodePool | Kind::Provisioner => {}

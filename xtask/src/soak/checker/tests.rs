@@ -170,6 +170,17 @@ fn duplicates_and_leaks_are_caught() {
     let mut denied = Story::new();
     denied.ask().deny().remove(Kind::NodeClaim, "a").is_fine();
     denied.rest(Rest::Working).breaks(OneInstance);
+
+    let held = || json!({"metadata": {"finalizers": [FINALIZER]}});
+    Story::new()
+        .claim("a", held())
+        .ask()
+        .condemn()
+        .remove(Kind::NodeClaim, "a")
+        .breaks(OneInstance);
+    let mut snatched = Story::new();
+    snatched.claim("a", held()).ask().remove(Kind::NodeClaim, "a").is_fine();
+    snatched.rest(Rest::Working).breaks(OneInstance);
 }
 
 #[test]
@@ -219,8 +230,19 @@ fn each_kind_of_lost_write_is_caught() {
     }
     let held = || json!({"metadata": {"finalizers": [RIVAL_FINALIZER]}});
     let released = Fact::Released { node: "a".into() };
-    Story::new().node("a", held()).ask().remove(Kind::Node, "a").breaks(NoLostWrite);
-    Story::new().node("a", held()).ask().tell(released).remove(Kind::Node, "a").is_fine();
+    Story::new()
+        .node("a", held())
+        .ask()
+        .delete(Kind::Node, "a")
+        .remove(Kind::Node, "a")
+        .breaks(NoLostWrite);
+    Story::new()
+        .node("a", held())
+        .ask()
+        .delete(Kind::Node, "a")
+        .tell(released)
+        .remove(Kind::Node, "a")
+        .is_fine();
 }
 
 #[test]
