@@ -177,13 +177,18 @@ impl Soak<'_> {
     }
 
     async fn converge(&self, rest: Rest) -> Result<()> {
-        let (began, mut disturbed) = (Instant::now(), Instant::now());
+        let began = Instant::now();
+        let (mut disturbed, mut reported) = (began, began);
         while disturbed.elapsed() < REST {
             self.catch_up().await?;
             if let Err(violation) = self.checker.lock().check_rest(rest) {
                 disturbed = Instant::now();
                 if began.elapsed() >= CONVERGENCE_TIMEOUT {
                     bail!(violation);
+                }
+                if reported.elapsed() >= Duration::from_secs(20) {
+                    reported = disturbed;
+                    println!("not at rest yet: {}", violation.detail);
                 }
             }
         }
