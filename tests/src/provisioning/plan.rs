@@ -83,6 +83,7 @@ async fn a_bad_file_gets_its_cause_and_no_plan() {
             POOL.replace("consolidateAfter", "after"),
             "NodePool default: in spec: disruption: missing",
         ),
+        (POOL.replace("{name: old}", "{name: ''}"), "it has no name"),
         ([POOL, &web, &web].concat(), "Deployment web: it is given twice"),
         ([POOL, &workload("web", "-1", "1")].concat(), "spec.replicas"),
         ([POOL, &workload("web", "1", "1 core")].concat(), "1 core"),

@@ -108,6 +108,7 @@ impl Input {
             "" => bail!("an object has no kind"),
             "NodePool" | "Provisioner" => {
                 let pool: Pool = object.decode()?;
+                ensure!(!pool.meta.name.is_empty(), "it has no name");
                 pool.validate()?;
                 let named = pool
                     .template
