@@ -23,7 +23,11 @@ impl Compactor {
         meta.finalizers.shrink_to_fit();
         meta.owners.shrink_to_fit();
         match object {
-            Object::Pod(pod) => self.pod_specs.share(&mut Arc::make_mut(pod).spec),
+            Object::Pod(pod) => {
+                let pod = Arc::make_mut(pod);
+                self.pod_specs.share(&mut pod.spec);
+                pod.volume_claims.shrink_to_fit();
+            }
             Object::Node(node) => {
                 let node = Arc::make_mut(node);
                 self.maps.share_resources(&mut node.capacity);

@@ -19,9 +19,8 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{Cached, Cluster, Kind, Object, ResourceType};
+use crate::{Cached, Cluster, Kind, Object, ResourceType, pages::Pages};
 
-const PAGE_SIZE: u32 = 500;
 /// How long after its end a watch may still be open before the connection counts as dead.
 const WATCH_MARGIN: Duration = Duration::from_secs(5);
 
@@ -52,7 +51,7 @@ pub struct FeedError {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Cause {
+pub(crate) enum Cause {
     #[error("{}", .0.message)]
     Refused(Box<Status>),
     #[error("the API server did not answer in time")]
@@ -71,7 +70,7 @@ impl From<kube::Error> for Cause {
 }
 
 impl Cause {
-    fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+    pub(crate) fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         Self::Other(error.into())
     }
 }
@@ -155,9 +154,7 @@ impl Feeds {
     pub async fn read_pods_on(&self, node: &str) -> Result<Vec<Arc<Pod>>, FeedError> {
         let params = ListParams::default().fields(&format!("spec.nodeName={node}"));
         let mut pods = Vec::new();
-        let keep =
-            |_: &str, page: Vec<Object>| pods.extend(page.iter().filter_map(Pod::of).cloned());
-        self.read_pages(Kind::Pod, params, keep).await?;
+        self.read(Kind::Pod, params, |_, pod| pods.extend(Pod::of(&pod).cloned())).await?;
         Ok(pods)
     }
 
@@ -173,50 +170,26 @@ impl Feeds {
     /// Returns the version at which the listing was taken.
     async fn list(&self, kind: Kind, restarts_watch: bool) -> Result<String, FeedError> {
         let mut listing = self.cluster.begin_listing(kind);
-        let mut taken_at = String::new();
-        self.read_pages(kind, ListParams::default(), |version, page| {
-            taken_at = version.into();
+        let add = |version: &str, object| {
             listing.taken_at(version);
-            page.into_iter().for_each(|object| listing.add(object));
-        })
-        .await?;
+            listing.add(object);
+        };
+        let taken_at = self.read(kind, ListParams::default(), add).await?;
+        // It may have been empty.
+        listing.taken_at(&taken_at);
         listing.finish(restarts_watch);
         Ok(taken_at)
     }
 
-    async fn read_pages(
+    async fn read(
         &self,
         kind: Kind,
         params: ListParams,
-        mut take: impl FnMut(&str, Vec<Object>),
-    ) -> Result<(), FeedError> {
-        #[derive(Deserialize)]
-        struct Page<'a> {
-            metadata: kube::core::ListMeta,
-            #[serde(borrow)]
-            items: Option<Vec<&'a RawValue>>,
-        }
-        let pages = async {
-            let (requests, mut params) =
-                (self.resource_type(kind).requests(""), params.limit(PAGE_SIZE));
-            loop {
-                let request =
-                    self.client.request_text(requests.list(&params).map_err(Cause::other)?);
-                let text =
-                    timeout(self.timeouts.request, request).await.or(Err(Cause::TimedOut))??;
-                let Page { metadata, items } = serde_json::from_str(&text).map_err(Cause::other)?;
-                let objects = items.into_iter().flatten().map(|item| kind.decode(item.get()));
-                let version = metadata
-                    .resource_version
-                    .ok_or_else(|| Cause::other("the reply is not a list"))?;
-                take(&version, objects.collect::<Result<_, _>>().map_err(Cause::other)?);
-                params.continue_token = metadata.continue_.filter(|token| !token.is_empty());
-                if params.continue_token.is_none() {
-                    return Ok(());
-                }
-            }
-        };
-        pages.await.map_err(|cause| self.error("list", kind, cause))
+        take: impl FnMut(&str, Object),
+    ) -> Result<String, FeedError> {
+        let requests = self.resource_type(kind).requests("");
+        let pages = Pages { client: &self.client, requests, limit: self.timeouts.request };
+        pages.read(kind, params, take).await.map_err(|cause| self.error("list", kind, cause))
     }
 
     /// Runs one watch to its end, keeping `version` at the point to resume from.

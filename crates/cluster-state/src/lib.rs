@@ -26,6 +26,7 @@ mod feeds;
 mod host;
 mod index;
 mod object;
+mod pages;
 mod table;
 mod totals;
 mod view;

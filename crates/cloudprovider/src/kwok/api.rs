@@ -16,7 +16,8 @@ use serde_json::{Value, json};
 
 use super::{KwokError, marks};
 
-const PAGE: u32 = 500;
+/// A Node is about 10 kB, and the client holds three copies of a reply.
+const PAGE: u32 = 100;
 const TIMEOUT: Duration = Duration::from_mins(1);
 
 #[derive(Clone)]
@@ -61,20 +62,29 @@ impl Nodes {
         selector: Option<String>,
         keep: impl Fn(&Node) -> bool,
     ) -> Result<Vec<Node>, KwokError> {
+        self.list_as(selector, |node| keep(&node).then_some(node)).await
+    }
+
+    /// What `pick` makes of the Nodes that the label selector accepts.
+    pub(super) async fn list_as<T>(
+        &self,
+        selector: Option<String>,
+        pick: impl Fn(Node) -> Option<T>,
+    ) -> Result<Vec<T>, KwokError> {
         #[derive(Deserialize)]
         struct Page {
             metadata: kube::core::ListMeta,
             items: Vec<Node>,
         }
         let mut params = ListParams { label_selector: selector, ..Default::default() }.limit(PAGE);
-        let mut nodes = Vec::new();
+        let mut picked = Vec::new();
         loop {
             let page: Page = (self.send(self.path.list(&params)).await)
                 .map_err(|error| KwokError::request("list the Nodes", &error))?;
-            nodes.extend(page.items.into_iter().filter(&keep));
+            picked.extend(page.items.into_iter().filter_map(&pick));
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
-                return Ok(nodes);
+                return Ok(picked);
             }
         }
     }

@@ -141,7 +141,8 @@ impl CloudProvider for Kwok {
     }
 
     async fn list(&self, _: &str) -> Result<Vec<Instance>, Error> {
-        Ok(self.api()?.list(None, marks::is_instance).await?.iter().map(node::instance).collect())
+        let pick = |node| marks::is_instance(&node).then(|| node::instance(&node));
+        Ok(self.api()?.list_as(None, pick).await?)
     }
 
     async fn delete(&self, wanted: &InstanceRef) -> Result<(), Error> {
