@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures::{AsyncRead, AsyncReadExt, future::OptionFuture};
+use futures::{AsyncBufRead, future::OptionFuture, io::copy_buf};
 use kube::{
     api::ListParams,
     core::{ListMeta, Request},
@@ -39,13 +39,14 @@ impl Pages<'_> {
         params: ListParams,
         mut take: impl FnMut(&str, Object),
     ) -> Result<String, Cause> {
-        let (params, mut text) = (params.limit(PAGE_SIZE), String::new());
+        let (params, mut text) = (params.limit(PAGE_SIZE), Vec::new());
         let mut reply = self.open(params.clone()).await?;
         loop {
             text.clear();
-            let body = timeout(self.limit, reply.read_to_string(&mut text));
+            // `read_to_end` would zero all the spare room again for each chunk that arrives.
+            let body = timeout(self.limit, copy_buf(reply, &mut text));
             body.await.or(Err(Cause::TimedOut))?.map_err(Cause::other)?;
-            let Page { metadata, items } = serde_json::from_str(&text).map_err(Cause::other)?;
+            let Page { metadata, items } = serde_json::from_slice(&text).map_err(Cause::other)?;
             let version =
                 metadata.resource_version.ok_or_else(|| Cause::other("the reply is not a list"))?;
             let token = metadata.continue_.filter(|token| !token.is_empty());
@@ -70,9 +71,9 @@ impl Pages<'_> {
         }
     }
 
-    async fn open(&self, params: ListParams) -> Result<impl AsyncRead + Unpin + use<>, Cause> {
+    async fn open(&self, params: ListParams) -> Result<impl AsyncBufRead + use<>, Cause> {
         let request = self.requests.list(&params).map_err(Cause::other)?;
         let reply = timeout(self.limit, self.client.request_stream(request));
-        Ok(Box::pin(reply.await.or(Err(Cause::TimedOut))??))
+        Ok(reply.await.or(Err(Cause::TimedOut))??)
     }
 }

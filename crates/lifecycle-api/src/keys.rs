@@ -44,7 +44,8 @@ pub const TERMINATION_DEADLINE: &str = "karpenter.sh/nodeclaim-termination-times
 
 /// What the keys of Joiner's own annotations start with.
 pub const OWN_PREFIX: &str = "joiner/";
-/// Claim annotation: when the last create call whose outcome is not recorded began.
+/// Claim annotation: when the last create call whose outcome is not recorded began, or when the
+/// cloud first failed to show a recorded instance of a claim that is not yet Launched.
 pub const LAUNCH_ATTEMPT: &str = "joiner/launch-attempt";
 /// Claim annotation: a copy of the provider ID that survives a backup.
 pub const PROVIDER_ID: &str = "joiner/provider-id";

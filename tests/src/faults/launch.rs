@@ -33,6 +33,27 @@ async fn an_instance_made_just_before_a_crash_is_adopted() {
 }
 
 #[tokio::test]
+async fn a_claim_whose_instance_vanished_before_its_status_was_written_goes_after_the_grace() {
+    in_both_versions(async |mut site| {
+        (site.settings.launch_timeout, site.settings.gc_interval) = (NEVER, NEVER);
+        let refusal = site.proxy.on(|it| it.subresource == "status").fail(500);
+        let (joiner, name) = (site.start().await, site.claim("a", json!({})).await);
+        let is_recorded =
+            |it: &Value| it["metadata"]["annotations"]["joiner/provider-id"].is_string();
+        site.wait_for(site.version.claims, &name, "to record its instance", is_recorded).await;
+        drop(joiner);
+        site.cloud.remove(&site.instance_ids()[0]);
+
+        let _joiner = site.start().await;
+        until("a look-up", async || site.provider.count(Method::Get) > 0).await;
+        drop(refusal);
+        site.wait_gone(site.version.claims, &name).await;
+        assert_eq!(site.provider.count(Method::Create), 1);
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn an_unrecorded_instance_goes_with_its_deleted_claim() {
     in_both_versions(async |mut site| {
         // The sweep would hide a leak.

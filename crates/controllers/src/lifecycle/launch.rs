@@ -133,13 +133,20 @@ impl Launch<'_, '_> {
     async fn find_known_instance(&mut self) -> Result<Outcome, Error> {
         self.draft.save_metadata(Patch::new()).await?;
         let (context, claim) = (self.draft.context, &self.draft.claim);
+        let began = Timestamp::now();
         let found = self.cloud.get(&self.cloud.instance_of(claim)).await?;
         if let Some(found) = found.filter(|found| found.state != InstanceState::Terminating) {
             return self.adopt(&found, None).await;
         }
-        // A new instance may not show yet, and the launch timeout covers one that never does.
-        let is_fresh = claim.link().is_none() && claim.instance_uid() == claim.meta.uid;
-        if !is_fresh {
+        // A new instance may not show yet. Its age is unknown, so the grace runs from the first miss.
+        let missed = claim.annotated_time(keys::LAUNCH_ATTEMPT).unwrap_or_else(Timestamp::now);
+        let is_fresh = claim.link().is_none()
+            && claim.instance_uid() == claim.meta.uid
+            && time_left(missed, context.settings.gc_grace, began).is_some();
+        let claim = &mut self.draft.claim;
+        if is_fresh {
+            claim.meta.annotations.set(keys::LAUNCH_ATTEMPT, missed.to_string());
+        } else {
             context.feeds.refresh(Kind::Node).await?;
             if !context.cluster.view().nodes_of(claim).any(|node| node.may_be_ready()) {
                 return Ok(Outcome::Hopeless("garbage_collected"));
