@@ -9,7 +9,7 @@ use std::{
 use lifecycle_api::Key;
 use lifecycle_core::Meta;
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::watch;
+use tokio::sync::Notify;
 
 use crate::{
     Kind, Object, View,
@@ -51,14 +51,21 @@ struct Shared {
     view: RwLock<View>,
     listeners: Mutex<Vec<Weak<Listener>>>,
     /// The kinds that have not been listed yet, or whose watch is broken.
-    stale: watch::Sender<BTreeSet<Kind>>,
+    stale: Mutex<BTreeSet<Kind>>,
+    /// Unlike a `watch` channel, this wakes its waiters in a repeatable order.
+    stale_changed: Notify,
 }
 
 impl Cluster {
     /// An empty cache, which is synced once each of `kinds` has been listed.
     pub fn new(kinds: impl IntoIterator<Item = Kind>) -> Self {
-        let stale = watch::Sender::new(kinds.into_iter().collect());
-        Self(Arc::new(Shared { view: RwLock::default(), listeners: Mutex::default(), stale }))
+        let stale = Mutex::new(kinds.into_iter().collect());
+        Self(Arc::new(Shared {
+            view: RwLock::default(),
+            listeners: Mutex::default(),
+            stale,
+            stale_changed: Notify::new(),
+        }))
     }
 
     /// Makes the cache keep only these labels and annotations, and no finalizers, of the Nodes and
@@ -87,33 +94,40 @@ impl Cluster {
 
     /// Whether every kind has been listed and no watch is known to be broken.
     pub fn is_synced(&self) -> bool {
-        self.0.stale.borrow().is_empty()
+        self.0.stale.lock().is_empty()
     }
 
     /// Waits until it [is synced](Self::is_synced).
     pub async fn synced(&self) {
-        // The sender lives as long as `self`, so this cannot fail.
-        let _ = self.0.stale.subscribe().wait_for(BTreeSet::is_empty).await;
+        self.wait_for_stale(BTreeSet::is_empty).await;
     }
 
     /// Whether each of `kinds` has been listed and none of their watches is known to be broken.
     #[doc(hidden)]
     pub fn is_synced_for(&self, kinds: &[Kind]) -> bool {
-        none_stale(&self.0.stale.borrow(), kinds)
+        none_stale(&self.0.stale.lock(), kinds)
     }
 
     /// Waits until the cache [is synced for](Self::is_synced_for) `kinds`.
     #[doc(hidden)]
     pub async fn synced_for(&self, kinds: &[Kind]) {
-        // The sender lives as long as `self`, so this cannot fail.
-        let _ = self.0.stale.subscribe().wait_for(|stale| none_stale(stale, kinds)).await;
+        self.wait_for_stale(|stale| none_stale(stale, kinds)).await;
     }
 
     /// Waits until the cache is no longer [synced for](Self::is_synced_for) `kinds`.
     #[doc(hidden)]
     pub async fn stale_for(&self, kinds: &[Kind]) {
-        // The sender lives as long as `self`, so this cannot fail.
-        let _ = self.0.stale.subscribe().wait_for(|stale| !none_stale(stale, kinds)).await;
+        self.wait_for_stale(|stale| !none_stale(stale, kinds)).await;
+    }
+
+    async fn wait_for_stale(&self, is_done: impl Fn(&BTreeSet<Kind>) -> bool) {
+        loop {
+            let changed = self.0.stale_changed.notified();
+            if is_done(&self.0.stale.lock()) {
+                return;
+            }
+            changed.await;
+        }
     }
 
     /// Records whether `kind` [is served](View::is_served). If it is not, its objects are removed.
@@ -138,9 +152,11 @@ impl Cluster {
 
     /// Records whether the watch of `kind` is working.
     pub fn set_synced(&self, kind: Kind, is_synced: bool) {
-        self.0.stale.send_if_modified(|stale| {
-            if is_synced { stale.remove(&kind) } else { stale.insert(kind) }
-        });
+        let mut stale = self.0.stale.lock();
+        let has_changed = if is_synced { stale.remove(&kind) } else { stale.insert(kind) };
+        if has_changed {
+            self.0.stale_changed.notify_waiters();
+        }
     }
 
     /// Stores an object from a reply, unless the cache has a newer version.
@@ -253,7 +269,8 @@ impl Listing {
     /// Stores one listed object.
     pub fn add(&mut self, object: Object) {
         let (view, meta) = (&mut self.cluster.0.view.write(), object.meta());
-        let (table, name) = (view.table(self.kind), NameHash::of(meta));
+        let table = view.table(self.kind);
+        let name = table.hash(meta);
         self.version = self.version.max(table::version(&meta.resource_version));
         // An object that was removed before the listing began has been restored since.
         if self.has_own_version && self.removed.get(&name) == Some(&meta.uid) {

@@ -5,12 +5,11 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    hash::{BuildHasher, RandomState},
-    sync::LazyLock,
+    hash::BuildHasher,
 };
 
 use hashbrown::HashTable;
-use lifecycle_core::Meta;
+use lifecycle_core::{Meta, SeededState};
 
 use crate::Object;
 
@@ -20,13 +19,8 @@ use crate::Object;
 pub(crate) struct NameHash(u64);
 
 impl NameHash {
-    fn new(namespace: &str, name: &str) -> Self {
-        static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
-        Self(HASHER.hash_one((namespace, name)))
-    }
-
-    pub(crate) fn of(meta: &Meta) -> Self {
-        Self::new(&meta.namespace, &meta.name)
+    fn new(hasher: SeededState, namespace: &str, name: &str) -> Self {
+        Self(hasher.hash_one((namespace, name)))
     }
 }
 
@@ -42,6 +36,7 @@ pub(crate) type Removals = HashMap<NameHash, String>;
 pub(crate) struct Table {
     /// It has no keys, because the objects hold their names.
     entries: HashTable<Entry>,
+    hasher: SeededState,
     /// The UIDs of the objects that this process removed, until the watch says so too.
     pub(crate) removed: Removals,
     /// The table reflects everything up to this version.
@@ -64,8 +59,13 @@ impl Entry {
 }
 
 impl Table {
+    pub(crate) fn hash(&self, meta: &Meta) -> NameHash {
+        NameHash::new(self.hasher, &meta.namespace, &meta.name)
+    }
+
     fn entry(&self, namespace: &str, name: &str) -> Option<&Entry> {
-        self.entries.find(NameHash::new(namespace, name).0, |entry| entry.is(namespace, name))
+        self.entries
+            .find(NameHash::new(self.hasher, namespace, name).0, |entry| entry.is(namespace, name))
     }
 
     pub(crate) fn get(&self, namespace: &str, name: &str) -> Option<&Object> {
@@ -82,7 +82,7 @@ impl Table {
     }
 
     fn was_removed(&self, meta: &Meta) -> bool {
-        !self.removed.is_empty() && self.removed.get(&NameHash::of(meta)) == Some(&meta.uid)
+        !self.removed.is_empty() && self.removed.get(&self.hash(meta)) == Some(&meta.uid)
     }
 
     /// Whether a listing taken at `listed_at` is as recent as all that the table knows of `object`,
@@ -106,14 +106,17 @@ impl Table {
     pub(crate) fn put(&mut self, object: Object) {
         let version = version(&object.meta().resource_version);
         self.stored_version = self.stored_version.max(version);
-        let (entry, hash) =
-            (Entry { version, object }, |it: &Entry| NameHash::of(it.object.meta()).0);
+        let (entry, hasher) = (Entry { version, object }, self.hasher);
+        let hash = |it: &Entry| {
+            let Meta { namespace, name, .. } = it.object.meta();
+            NameHash::new(hasher, namespace, name).0
+        };
         self.entries.insert_unique(hash(&entry), entry, hash);
     }
 
     pub(crate) fn take(&mut self, meta: &Meta) {
         let is_it = |entry: &Entry| entry.is(&meta.namespace, &meta.name);
-        if let Ok(entry) = self.entries.find_entry(NameHash::of(meta).0, is_it) {
+        if let Ok(entry) = self.entries.find_entry(self.hash(meta).0, is_it) {
             entry.remove();
         }
     }
@@ -121,7 +124,7 @@ impl Table {
     /// Records a `DELETED` watch event. Returns whether the entry must be removed.
     pub(crate) fn record_deleted(&mut self, meta: &Meta) -> bool {
         if self.was_removed(meta) {
-            self.removed.remove(&NameHash::of(meta));
+            self.removed.remove(&self.hash(meta));
         }
         let version = version(&meta.resource_version);
         self.entry(&meta.namespace, &meta.name)
@@ -133,7 +136,7 @@ impl Table {
         let held = self.get(&meta.namespace, &meta.name);
         let is_held = held.is_some_and(|held| held.meta().uid == meta.uid);
         if is_held {
-            self.removed.insert(NameHash::of(meta), meta.uid.clone());
+            self.removed.insert(self.hash(meta), meta.uid.clone());
         }
         is_held
     }
@@ -142,7 +145,7 @@ impl Table {
     pub(crate) fn record_listed(&mut self, seen: &HashSet<NameHash>, version: u64) -> Vec<Object> {
         self.synced_version = self.synced_version.max(version);
         let old = self.entries.iter().filter(|it| it.version <= version).map(|it| &it.object);
-        old.filter(|object| !seen.contains(&NameHash::of(object.meta()))).cloned().collect()
+        old.filter(|object| !seen.contains(&self.hash(object.meta()))).cloned().collect()
     }
 
     /// Forgets the removals whose watch events were skipped by a relist.

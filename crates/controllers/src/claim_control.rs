@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use cloudprovider::Instance;
-use jiff::Timestamp;
 use lifecycle_api::{Catalogue, Key, Node, Stage, keys};
 
 use crate::{
-    Error,
+    Error, clock,
     rules::launch,
     runtime::{ClaimUpdate, Context},
 };
@@ -42,12 +41,7 @@ impl ClaimControl {
     pub async fn mark_launched(&self, claim: &Key, instance: &Instance) -> Result<(), Error> {
         let mut update = ClaimUpdate::new(&self.0, self.0.api.read_claim(claim).await?);
         if !update.claim.has_reached(Stage::Launched) {
-            launch::record_launch(
-                &mut update.claim,
-                instance,
-                &Catalogue::default(),
-                Timestamp::now(),
-            );
+            launch::record_launch(&mut update.claim, instance, &Catalogue::default(), clock::now());
         }
         if !update.claim.meta.is_deleting() {
             update.claim.meta.add_finalizer(keys::FINALIZER);

@@ -28,8 +28,11 @@
 mod claim_control;
 #[cfg(feature = "cli")]
 pub mod cli;
+#[doc(hidden)]
+pub mod clock;
 mod controller;
 mod error;
+mod hash;
 #[cfg(feature = "cli")]
 pub mod inspect;
 #[cfg(test)]

@@ -276,6 +276,7 @@ impl Operator {
         self.spawn_watches(&mut tasks);
         self.spawn_controllers(&mut tasks);
         let ended = tokio::select! {
+            biased;
             () = shutdown => None,
             ended = tasks.join_next() => ended,
         };
@@ -392,6 +393,7 @@ async fn campaign(election: Arc<Election>, context: Arc<Context>, acting: Vec<Co
             }
         };
         tokio::select! {
+            biased;
             error = election.campaign() => return error,
             never = warn_of_rivals(&election, &context) => match never {},
             () = none_can_run => {}

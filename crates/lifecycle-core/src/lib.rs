@@ -19,6 +19,7 @@
 //! ```
 
 mod condition;
+mod hash;
 mod intern;
 mod map;
 pub mod merge;
@@ -33,6 +34,7 @@ mod taint;
 pub mod text;
 
 pub use condition::{Condition, ConditionStatus, ConditionStyle, Conditions, Stamp};
+pub use hash::SeededState;
 pub use intern::{Interner, MapInterner};
 pub use map::{Labels, SortedMap};
 pub use meta::{Meta, OwnerRef};

@@ -1,6 +1,6 @@
 //! Turns the controllers' flags into arguments, and the arguments into [`Settings`].
 
-use std::{collections::HashSet, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
 use clap::{
     Arg, ArgMatches,
@@ -69,7 +69,7 @@ fn written(duration: Duration) -> String {
 }
 
 fn applicable(controllers: &[&ControllerDef]) -> impl Iterator<Item = &'static Flag> {
-    let mut seen = HashSet::new();
+    let mut seen = BTreeSet::new();
     let all =
         COMMON.iter().chain(&karpenter::FLAGS).chain(controllers.iter().flat_map(|def| def.flags));
     all.filter(move |Flag(name, ..)| seen.insert(*name))

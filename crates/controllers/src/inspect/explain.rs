@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use super::{Blocker, Inspector, claim, consolidation, disruption, optional, pod, pool, span};
 use crate::{
-    Error, Settings,
+    Error, Settings, clock,
     reconcilers::launch::liveness,
     rules::{controls, limits::Usage, planned_pods},
     runtime::{Scope, Snapshot, age, within},
@@ -109,7 +109,7 @@ fn needs_simulation(view: &View, object: &Object, settings: &Settings) -> bool {
         Object::Node(node) => view.claim_of(node),
         _ => None,
     };
-    let at = Snapshot { view, settings, scope: &Scope::default(), now: Timestamp::now() };
+    let at = Snapshot { view, settings, scope: &Scope::default(), now: clock::now() };
     claim.is_some_and(|claim| consolidation::subject(at, claim).is_some())
 }
 
@@ -130,7 +130,7 @@ fn last_seen(event: &Event) -> Option<Timestamp> {
 
 impl Explanation {
     fn of(view: &View, object: &Object, events: &[Event], settings: &Settings) -> Self {
-        let (meta, now) = (object.meta(), Timestamp::now());
+        let (meta, now) = (object.meta(), clock::now());
         let mut this = Self {
             kind: object.kind().resource_type().kind,
             name: meta.name.clone(),

@@ -1,6 +1,6 @@
 //! Finds what blocks a pod. For a pending one it runs provisioning's simulation.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Event;
 use lifecycle_api::{Catalogue, InstanceType, Offering, Pod, Pool, Stage, keys};
@@ -9,6 +9,7 @@ use scheduling::{Cause, PendingPod, Reason};
 
 use super::{Blocker, claim, pool};
 use crate::{
+    hash::HashMap,
     rules::launch_backoff::LaunchBackoff,
     runtime::Snapshot,
     simulation::{Demand, Simulation, Solution, Supply},
@@ -86,7 +87,7 @@ fn of_pool(pool: &Pool, Blocker { reason, message, advice }: Blocker) -> Blocker
 
 /// The node or claim that the pod fits when all pending pods are placed, with that claim's blockers.
 fn nomination(at: Snapshot<'_>, pod: &Pod) -> Option<Vec<Blocker>> {
-    let demand = Demand::gather(at, &HashMap::new());
+    let demand = Demand::gather(at, &HashMap::default());
     let mut simulation = Simulation::new(at, &Supply::default(), demand);
     simulation.overlook_new_taints(at, &Supply::default());
     let Solution { plan, index, pods, .. } = simulation.solve();

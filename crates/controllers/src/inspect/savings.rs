@@ -1,12 +1,8 @@
 //! What consolidation would save in a cluster, if its budgets and timers let it run to its end.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use cluster_state::View;
-use jiff::Timestamp;
 use lifecycle_api::{Catalogue, DaemonSet, Key, Node, OfferingId, Pod};
 use lifecycle_core::Resources;
 use scheduling::consolidate::{Move, Stay, consolidate};
@@ -14,7 +10,8 @@ use serde::Serialize;
 
 use super::{ClusterCopy, assumed_pool};
 use crate::{
-    Settings,
+    Settings, clock,
+    hash::HashMap,
     rules::consolidation::price,
     runtime::{Scope, Snapshot},
     simulation::{
@@ -107,7 +104,7 @@ impl Savings {
         has_prices: bool,
         settings: &Settings,
     ) -> Self {
-        let now = Timestamp::now();
+        let now = clock::now();
         let (cluster, assumed) = (copy.adopted(now), assumed_pool().key());
         let mut supply = Supply { catalogues, ..Supply::default() };
         let first =
@@ -150,8 +147,7 @@ impl Savings {
         let (current, after) = (none.clone(), none);
         let mut this =
             Self { current, after, moves: Vec::new(), held: Vec::new(), unpriced_nodes: 0 };
-        let is_removed: std::collections::HashSet<_> =
-            moves.iter().flat_map(|it| &it.removed).collect();
+        let is_removed: crate::hash::HashSet<_> = moves.iter().flat_map(|it| &it.removed).collect();
         for (position, node) in
             names.iter().enumerate().filter_map(|(at, it)| Some((at, view.node(it)?)))
         {

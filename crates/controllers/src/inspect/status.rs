@@ -13,6 +13,7 @@ use serde::Serialize;
 
 use super::{Blocker, claim, optional, pool};
 use crate::{
+    clock,
     rules::{
         bill::{Bill, Removals},
         controls,
@@ -106,7 +107,7 @@ fn has_lasted(claim: &Claim, now: Timestamp) -> bool {
 impl Status {
     /// Sums up `view`.
     pub fn of(view: &View) -> Self {
-        let (now, usage) = (Timestamp::now(), Usage::count(view, &Scope::default(), |_| None));
+        let (now, usage) = (clock::now(), Usage::count(view, &Scope::default(), |_| None));
         let mut groups: BTreeMap<_, Blocked> = BTreeMap::new();
         let mut note = |name: String, blocker: Blocker| {
             let count = groups.get(blocker.reason).map_or(0, |group| group.count) + 1;

@@ -6,15 +6,14 @@ use std::{convert::Infallible, fmt, sync::Arc};
 use cloudprovider::kwok;
 use cluster_state::{Kind, Object, ResourceType, View};
 use futures::FutureExt;
-use jiff::Timestamp;
 use kube::api::Patch;
 use lifecycle_api::{Node, Pod};
 use lifecycle_core::Meta;
 use serde_json::{Value, json};
 
 use crate::{
-    Controller, Error,
-    runtime::{Backoff, Context, Queue, Requeue, Target, definition::*},
+    Controller, Error, clock,
+    runtime::{Backoff, Context, Queue, Requeue, Target, definition::*, run_all},
 };
 
 pub(crate) static DEF: ControllerDef = ControllerDef {
@@ -75,10 +74,10 @@ async fn run(context: &Context) -> Infallible {
         view.all::<Node>().for_each(|node| enqueue(&view, &Object::Node(node.clone())));
     }
     let heartbeats = Backoff::new(context.settings.kwok_heartbeat, context.settings.kwok_heartbeat);
-    tokio::select! {
-        never = nodes.run(context, |name| reconcile_node(context, &heartbeats, name)) => never,
-        never = pods.run(context, |name| reconcile_pod(context, name)) => never,
-    }
+    run_all!(
+        nodes.run(context, |name| reconcile_node(context, &heartbeats, name)),
+        pods.run(context, |name| reconcile_pod(context, name))
+    )
 }
 
 async fn reconcile_node(
@@ -90,7 +89,7 @@ async fn reconcile_node(
         heartbeats.forget(&name);
         return Ok(Requeue::Never);
     };
-    let (now, interval) = (Timestamp::now(), context.settings.kwok_heartbeat);
+    let (now, interval) = (clock::now(), context.settings.kwok_heartbeat);
     if !node.is_ready() {
         let condition = |kind, status, reason| {
             json!({"type": kind, "status": status, "reason": reason, "message": "simulated by Joiner",
@@ -138,7 +137,7 @@ async fn reconcile_pod(context: &Context, name: PodName) -> Result<Requeue, Erro
     if pod.meta.is_deleting() {
         return context.api.delete_pod(&pod, 0).await.map(|()| Requeue::Never);
     }
-    let now = Timestamp::now();
+    let now = clock::now();
     let conditions = ["PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready"]
         .map(|kind| json!({"type": kind, "status": "True", "lastTransitionTime": now}));
     let running = |name| json!({"name": name, "ready": true, "started": true, "state": {"running": {"startedAt": now}}});

@@ -1,6 +1,6 @@
 //! How many of a pool's nodes may be disrupted at once.
 
-use std::{collections::HashSet, time::Duration};
+use std::time::Duration;
 
 use cluster_state::View;
 use croner::parser::{CronParser, Seconds, Year};
@@ -11,7 +11,7 @@ use super::{
     controls, delete_first,
     replacement::{is_marked, replacements_of},
 };
-use crate::runtime::stored_time_left;
+use crate::{hash::HashSet, runtime::stored_time_left};
 
 /// What a pool's budgets are measured against.
 pub(crate) struct BudgetUsage {
@@ -99,7 +99,7 @@ pub(crate) fn closed(pool: &Pool, reason: DisruptionReason, now: Timestamp) -> O
 
 /// How many of `claims` replace one of the others.
 fn count_replacements(claims: &[&Claim]) -> usize {
-    let (mut named, mut waiting_since) = (HashSet::new(), Vec::new());
+    let (mut named, mut waiting_since) = (HashSet::default(), Vec::new());
     for claim in claims {
         let Some(it) = claim.disruption().filter(|it| !it.reason.only_removes()) else {
             continue;

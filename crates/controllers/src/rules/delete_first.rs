@@ -3,11 +3,7 @@
 //! The old claim is gone before its successor exists, so the pool remembers each deletion. Without
 //! that, the budget would be free again while the pods still have no node.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use cluster_state::View;
 use jiff::Timestamp;
@@ -22,7 +18,10 @@ use super::{
         replacements_of,
     },
 };
-use crate::runtime::{stored_time_left, time_left};
+use crate::{
+    hash::HashSet,
+    runtime::{stored_time_left, time_left},
+};
 
 /// How long a workload's controller may take to create the successor of an evicted pod.
 const CONTROLLER_LAG: Duration = Duration::from_mins(1);

@@ -1,13 +1,11 @@
 //! Computes what is left of the pools' limits, counting claims that are not launched yet.
 
-use std::collections::HashMap;
-
 use cluster_state::View;
 use lifecycle_api::{Catalogue, Claim, Key, Node, Pool, Stage, keys};
 use lifecycle_core::{Quantity, Resources};
 
 use super::{controls, launch::suitable_offerings};
-use crate::runtime::Scope;
+use crate::{hash::HashMap, runtime::Scope};
 
 /// The capacity of the claim's machine, as far as it is known.
 fn capacity_of(view: &View, claim: &Claim) -> Resources {
@@ -65,7 +63,7 @@ impl Usage {
         scope: &Scope,
         catalogue_of: impl Fn(&Key) -> Option<Catalogue>,
     ) -> Self {
-        let mut usage = Self { by_pool: HashMap::new(), nodes: 0 };
+        let mut usage = Self { by_pool: HashMap::default(), nodes: 0 };
         for claim in view.claims() {
             usage.nodes +=
                 usize::from(claim.meta.unreadable.is_some() || scope.owns_claim(view, claim));

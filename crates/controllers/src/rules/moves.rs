@@ -3,11 +3,7 @@
 //! Every claim of a move has `joiner/move`. The first of them, the *leader*, is marked last and
 //! deleted last, and only its annotation describes the replacements.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use cluster_state::View;
 use jiff::Timestamp;
@@ -16,7 +12,10 @@ use lifecycle_core::{Labels, RequirementSpec, Resources};
 use serde::{Deserialize, Serialize};
 
 use super::{planned_pods::id_of, pods_of};
-use crate::runtime::{stored_time_left, time_left};
+use crate::{
+    hash::HashMap,
+    runtime::{stored_time_left, time_left},
+};
 
 /// How long after a move a node for one of its workloads counts as bought because of it.
 const AFTERMATH: Duration = Duration::from_mins(15);
@@ -125,7 +124,7 @@ pub(super) fn workload_of(pod: &Pod) -> Option<&str> {
 }
 
 fn replicas(view: &View) -> HashMap<&str, usize> {
-    let mut counts = HashMap::new();
+    let mut counts = HashMap::default();
     let pods = view.all::<Pod>().filter(|pod| pod.is_reschedulable());
     pods.filter_map(|pod| workload_of(pod)).for_each(|it| *counts.entry(it).or_default() += 1);
     counts

@@ -1,6 +1,6 @@
 //! Reads the state of a replacement, and the back-off that follows one that was undone.
 
-use std::{collections::HashSet, time::Duration};
+use std::time::Duration;
 
 use cluster_state::View;
 use jiff::Timestamp;
@@ -9,6 +9,7 @@ use lifecycle_core::{Meta, text::one_line};
 use serde::{Deserialize, Serialize};
 
 use super::moves::StoredMove;
+use crate::hash::HashSet;
 
 /// The `joiner/failure` of a replacement that is deleted through no fault of its own or its pool.
 pub(crate) const CALLED_OFF: &str = "called_off";

@@ -1,12 +1,11 @@
 //! Decides which volumes must detach before an instance may go.
 
-use std::collections::HashSet;
-
 use cluster_state::View;
 use jiff::Timestamp;
 use lifecycle_api::storage::VolumeClaim;
 
 use super::drain;
+use crate::hash::HashSet;
 
 /// The volumes attached to `node`, by name, except those of pods that stay on it.
 pub(crate) fn blocking(view: &View, node: &str, now: Timestamp) -> Vec<String> {

@@ -1,9 +1,11 @@
 //! Remembers when something may next be tried.
 
-use std::{collections::HashMap, hash::Hash, time::Duration};
+use std::{hash::Hash, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
+
+use crate::hash::HashMap;
 
 /// Exponential back-off with jitter for each key. A restart forgets it, which only causes an earlier try.
 pub(crate) struct Backoff<K> {

@@ -3,11 +3,7 @@
 #[cfg(test)]
 mod tests;
 
-use std::{
-    ops::Deref,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{ops::Deref, sync::Arc, time::Duration};
 
 use cloudprovider::{
     CloudProvider, ClusterCheck, CreateRequest, Error as CloudError, Instance, InstanceRef,
@@ -17,14 +13,14 @@ use cluster_state::View;
 use jiff::Timestamp;
 use lifecycle_api::{Catalogue, Claim, ClassRef, Node, NodeClass, Pool, keys};
 use lifecycle_core::Labels;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::{
     Leadership,
     metrics::catalogue::PROVIDER_FAILURES,
     slots::{Slot, Slots},
 };
-use crate::{Controller, Error, Settings};
+use crate::{Controller, Error, Settings, clock};
 
 /// Added to the timeout so that the provider's own fires first, with its more precise message.
 const TIMEOUT_MARGIN: Duration = Duration::from_secs(1);
@@ -260,7 +256,7 @@ impl Cloud {
     }
 
     pub(crate) async fn look_up(&self, wanted: &InstanceRef) -> Result<Lookup, Error> {
-        let began = Timestamp::now();
+        let began = clock::now();
         Ok(Lookup { began, found: self.get(wanted).await? })
     }
 

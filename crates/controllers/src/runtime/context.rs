@@ -4,11 +4,10 @@ use std::{convert::Infallible, sync::Arc};
 
 use cloudprovider::RegistrationHook;
 use cluster_state::{Cluster, Kind, Object, Watches};
-use jiff::Timestamp;
 use lifecycle_api::{ApiVersion, Claim, Key};
 
 use super::{Api, Cloud, ControllerDef, Decision, Event, Events, Scope, Snapshot, whole_versions};
-use crate::Settings;
+use crate::{Settings, clock};
 
 #[derive(Clone)]
 pub(crate) struct Context {
@@ -57,7 +56,7 @@ impl Context {
 
     /// Calls `read` with the cache and the time as they are now.
     pub(crate) fn snapshot<T>(&self, read: impl FnOnce(Snapshot<'_>) -> T) -> T {
-        let (view, now) = (&*self.cluster.view(), Timestamp::now());
+        let (view, now) = (&*self.cluster.view(), clock::now());
         read(Snapshot { view, settings: &self.settings, scope: &self.scope, now })
     }
 

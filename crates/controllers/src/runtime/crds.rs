@@ -70,6 +70,7 @@ impl Crds {
             self.served.iter().for_each(|(kind, _)| cluster.set_served(*kind, true));
             self.drop_missing(cluster);
             let ended = tokio::select! {
+                biased;
                 error = self.watch(&context) => Err(error),
                 served = self.await_change(cluster, &discovery) => Ok(served),
             };

@@ -1,25 +1,24 @@
 //! Leader election on Leases, in the format and with the timing of client-go's.
 
 use std::{
-    sync::atomic::{AtomicBool, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
 use futures::future::join_all;
-use jiff::Timestamp;
 use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
     apimachinery::pkg::apis::meta::v1::MicroTime,
 };
 use kube::api::{ObjectMeta, PostParams};
 use parking_lot::Mutex;
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep},
-};
+use tokio::time::{Instant, sleep};
 
-use super::{Leadership, within};
-use crate::Error;
+use super::{Leadership, leadership::HeldUntil, within};
+use crate::{Error, clock};
 
 pub(crate) struct Election {
     pub(super) api: kube::Api<Lease>,
@@ -27,7 +26,7 @@ pub(crate) struct Election {
     duration: Duration,
     /// In the order of their names, so that competing processes conflict on the first and one gets all.
     leases: Vec<LeaseState>,
-    held_until: watch::Sender<Option<Instant>>,
+    held_until: Arc<HeldUntil>,
     has_led: AtomicBool,
 }
 
@@ -85,13 +84,13 @@ impl Election {
                 .into_iter()
                 .map(|name| LeaseState { name, seen: Mutex::default() })
                 .collect(),
-            held_until: watch::Sender::new(None),
+            held_until: Arc::default(),
             has_led: false.into(),
         }
     }
 
     pub(crate) fn leadership(&self) -> Leadership {
-        Leadership::Leased(self.held_until.subscribe())
+        Leadership::Leased(self.held_until.clone())
     }
 
     fn request_timeout(&self) -> Duration {
@@ -115,9 +114,9 @@ impl Election {
                 // The margin of a third lets calls in flight end before a standby starts.
                 Ok(true) => {
                     self.has_led.store(true, Ordering::Relaxed);
-                    self.held_until.send_replace(began.checked_add(self.duration * 2 / 3));
+                    self.held_until.set(began.checked_add(self.duration * 2 / 3));
                 }
-                Ok(false) => drop(self.held_until.send_replace(None)),
+                Ok(false) => self.held_until.set(None),
                 Err(error) if !has_led && matches!(error.code(), Some(401 | 403 | 404 | 422)) => {
                     return error;
                 }
@@ -153,7 +152,7 @@ impl Election {
 
     /// Stops leading, and frees the Leases so that a standby need not wait for them to expire.
     pub(crate) async fn release(&self) {
-        self.held_until.send_replace(None);
+        self.held_until.set(None);
         let release = async |state| {
             // A renewal that was cancelled on its way may have changed the version.
             self.read(state).await?;
@@ -182,7 +181,7 @@ impl Election {
             metadata: ObjectMeta { name: Some(state.name.clone()), ..ObjectMeta::default() },
             spec: None,
         });
-        let (old, now) = (lease.spec.take().unwrap_or_default(), MicroTime(Timestamp::now()));
+        let (old, now) = (lease.spec.take().unwrap_or_default(), MicroTime(clock::now()));
         let is_new_holder = !self.holds(state);
         let transitions =
             old.lease_transitions.unwrap_or(0).saturating_add((exists && is_new_holder).into());

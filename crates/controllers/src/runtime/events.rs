@@ -1,9 +1,9 @@
 //! Kubernetes Events: cut to size, merged and rate-limited. Publishing never waits.
 
-use std::{collections::HashMap, convert::Infallible, num::NonZeroU32, sync::Arc, time::Duration};
+use std::{convert::Infallible, num::NonZeroU32, sync::Arc, time::Duration};
 
 use cluster_state::{Kind, Object, ResourceType};
-use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+use governor::Quota;
 use jiff::Timestamp;
 use kube::api::Patch;
 use lifecycle_api::{Claim, Node, Pod, Pool};
@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{sync::mpsc, time::Instant};
 
-use super::{Api, Target};
-use crate::Error;
+use super::{Api, RateLimit, Target};
+use crate::{Error, clock, hash::HashMap};
 
 const MAX_MESSAGE_BYTES: usize = 1000;
 /// Repeats within this time only raise the count that the next write carries.
@@ -107,7 +107,7 @@ pub(crate) struct Events(Option<Arc<Shared>>);
 struct Shared {
     series: Mutex<Recent>,
     /// Normal events and warnings have separate limits, so that normal ones cannot suppress a warning.
-    limits: [DefaultDirectRateLimiter; 2],
+    limits: [RateLimit; 2],
     outbox: mpsc::Sender<Write>,
     inbox: tokio::sync::Mutex<mpsc::Receiver<Write>>,
 }
@@ -133,8 +133,8 @@ struct Write {
 impl Default for Events {
     fn default() -> Self {
         let (outbox, inbox) = mpsc::channel(4 * BURST.get() as usize);
-        let limit = || RateLimiter::direct(Quota::per_second(PER_SECOND).allow_burst(BURST));
-        let series = Mutex::new(Recent { series: HashMap::new(), pruned: Instant::now() });
+        let limit = || RateLimit::new(Quota::per_second(PER_SECOND).allow_burst(BURST));
+        let series = Mutex::new(Recent { series: HashMap::default(), pruned: Instant::now() });
         let limits = [limit(), limit()];
         Self(Some(Arc::new(Shared { series, limits, outbox, inbox: inbox.into() })))
     }
@@ -158,11 +158,11 @@ impl Events {
             series.written.elapsed()
         });
         if known.is_some_and(|quiet| quiet < QUIET_PERIOD)
-            || shared.limits[usize::from(is_warning)].check().is_err()
+            || !shared.limits[usize::from(is_warning)].admits()
         {
             return;
         }
-        let now = Timestamp::now();
+        let now = clock::now();
         let series = recent.series.entry(key).or_insert_with(|| {
             let stem = name[..name.floor_char_boundary(200)].trim_end_matches(['.', '-']);
             let name = format!("{stem}.{:016x}", fastrand::u64(..));

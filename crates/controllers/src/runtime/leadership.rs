@@ -1,18 +1,54 @@
 //! Whether this process may act.
 
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 use tokio::{
-    sync::watch,
-    time::{Instant, sleep_until},
+    sync::{Notify, watch},
+    time::{Instant, timeout_at},
 };
+
+/// The instant that the last renewal of the Leases covers.
+#[derive(Default)]
+pub(crate) struct HeldUntil {
+    end: Mutex<Option<Instant>>,
+    changed: Notify,
+}
+
+impl HeldUntil {
+    /// A renewal wakes no task, because each looks again when the old end comes.
+    pub(super) fn set(&self, end: Option<Instant>) {
+        let is_renewal = self.end().is_some() == end.is_some();
+        *self.end.lock() = end;
+        if !is_renewal {
+            self.changed.notify_waiters();
+        }
+    }
+
+    /// `None` once it has passed.
+    fn end(&self) -> Option<Instant> {
+        self.end.lock().filter(|end| Instant::now() < *end)
+    }
+
+    /// Returns once the Leases may no longer be as `was_held` says.
+    async fn changed(&self, was_held: bool) {
+        let changed = self.changed.notified();
+        match (self.end(), was_held) {
+            (Some(end), true) => drop(timeout_at(end, changed).await),
+            (None, false) => changed.await,
+            _ => {}
+        }
+    }
+}
 
 #[derive(Clone)]
 pub(crate) enum Leadership {
     Always,
     /// As an embedding host says. Dropping the sender ends the leadership.
     Host(watch::Receiver<bool>),
-    /// Until the instant that the last renewal of the Leases covers. It expires by the local clock,
-    /// so a process that is cut off or paused stops without hearing from the API server.
-    Leased(watch::Receiver<Option<Instant>>),
+    /// It expires by the local clock, so a process that is cut off or paused stops without hearing
+    /// from the API server.
+    Leased(Arc<HeldUntil>),
 }
 
 impl Leadership {
@@ -20,13 +56,13 @@ impl Leadership {
         match self {
             Self::Always => true,
             Self::Host(says) => *says.borrow() && says.has_changed().is_ok(),
-            Self::Leased(until) => until.borrow().is_some_and(|until| Instant::now() < until),
+            Self::Leased(until) => until.end().is_some(),
         }
     }
 
     pub(crate) async fn gained(&mut self) {
         while !self.is_held() {
-            self.changed().await;
+            self.changed(false).await;
         }
     }
 
@@ -35,7 +71,7 @@ impl Leadership {
         let probe = self.clone();
         let mut waiting = std::pin::pin!(async {
             while self.is_held() {
-                self.changed().await;
+                self.changed(true).await;
             }
         });
         std::future::poll_fn(
@@ -44,20 +80,12 @@ impl Leadership {
         .await;
     }
 
-    /// Returns when the answer of `is_held` may have changed.
-    async fn changed(&mut self) {
-        let was_held = self.is_held();
+    /// Returns when the answer of `is_held` may differ from `was_held`.
+    async fn changed(&mut self, was_held: bool) {
         let is_closed = match self {
             Self::Always => true,
             Self::Host(says) => says.changed().await.is_err() && !was_held,
-            Self::Leased(until) => {
-                let end = until.borrow().filter(|_| was_held);
-                tokio::select! {
-                    Ok(()) = until.changed() => false,
-                    () = sleep_until(end.unwrap_or_else(Instant::now)), if end.is_some() => false,
-                    else => true,
-                }
-            }
+            Self::Leased(until) => return until.changed(was_held).await,
         };
         if is_closed {
             std::future::pending::<()>().await;

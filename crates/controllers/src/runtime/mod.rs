@@ -17,6 +17,7 @@ mod nodes;
 pub(crate) mod optional_kinds;
 mod outage;
 mod queue;
+mod rate_limit;
 mod rivals;
 mod scope;
 mod slots;
@@ -39,9 +40,20 @@ pub(crate) use self::{
     leadership::Leadership,
     outage::OnOutage,
     queue::{Queue, Requeue, Trigger, report},
+    rate_limit::RateLimit,
     rivals::warn_of_rivals,
     scope::Scope,
     slots::Slot,
     steps::ClaimStep,
     time::{age, may_have_passed, stored_time_left, time_left},
 };
+
+/// Runs futures that never end. They take turns to be polled first, so none starves. `select!`
+/// would draw lots for that, which a simulation cannot repeat.
+macro_rules! run_all {
+    ($($future:expr),+) => {{
+        tokio::join!($(futures::FutureExt::map($future, drop::<std::convert::Infallible>)),+);
+        std::future::pending().await
+    }};
+}
+pub(crate) use run_all;

@@ -1,13 +1,7 @@
 //! Runs a reconciler over keys: never one key twice at once, only on a synced cache, and with
 //! back-off after a failure.
 
-use std::{
-    collections::{HashSet, VecDeque},
-    convert::Infallible,
-    fmt::Display,
-    hash::Hash,
-    time::Duration,
-};
+use std::{collections::VecDeque, convert::Infallible, fmt::Display, hash::Hash, time::Duration};
 
 use futures::{
     FutureExt, StreamExt,
@@ -19,7 +13,7 @@ use lifecycle_core::text::one_line;
 use tokio::time::Instant;
 
 use super::{Backoff, Context, metrics};
-use crate::Error;
+use crate::{Error, hash::HashSet};
 
 /// Timers cannot be cancelled, so long ones are cut to this and set again, to bound memory.
 const MAX_TIMER: Duration = Duration::from_mins(5);
@@ -112,6 +106,7 @@ impl<K: Eq + Hash + Clone + Display + Unpin> Queue<K> {
             }
             load.set(keys.due.len(), running.len());
             tokio::select! {
+                biased;
                 Some((key, outcome)) = running.next() => {
                     keys.finish(&key);
                     match outcome {
@@ -146,7 +141,7 @@ struct DueKeys<K> {
 
 impl<K: Eq + Hash + Clone> DueKeys<K> {
     fn new() -> Self {
-        Self { due: HashSet::new(), busy: HashSet::new(), order: VecDeque::new() }
+        Self { due: HashSet::default(), busy: HashSet::default(), order: VecDeque::new() }
     }
 
     fn add(&mut self, key: K) {

@@ -3,21 +3,21 @@
 //! A process without a provider or `--node-class` serves every class under `joiner-<controller>`.
 //! One with a class takes `joiner-<controller>-<kind>`. Neither keeps the other from leading.
 
-use std::{
-    collections::{HashMap, HashSet},
-    convert::Infallible,
-};
+use std::convert::Infallible;
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::ListParams;
 use lifecycle_core::text::one_line;
 
 use super::{Context, Election, Scope, within};
-use crate::{Controller, Error};
+use crate::{
+    Controller, Error,
+    hash::{HashMap, HashSet},
+};
 
 /// Checks once in each Lease duration while this process leads, unless its role forbids that.
 pub(crate) async fn warn_of_rivals(election: &Election, context: &Context) -> Infallible {
-    let (mut renewals, mut reported) = (HashMap::new(), HashSet::new());
+    let (mut renewals, mut reported) = (HashMap::default(), HashSet::default());
     loop {
         election.leadership().gained().await;
         let leases = match read(&election.api, context).await {

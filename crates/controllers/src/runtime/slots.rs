@@ -1,12 +1,11 @@
 //! Shares a limited number of provider calls fairly, so that calls that hang delay only their own kind.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    sync::Arc,
-};
+use std::{collections::VecDeque, sync::Arc};
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
+
+use crate::hash::HashMap;
 
 /// One in this many slots is kept for the queues that hold none.
 const SPARE_SHARE: usize = 8;
@@ -38,7 +37,7 @@ impl Slots {
             Arc::new(Mutex::new(State {
                 free,
                 spare,
-                held: HashMap::new(),
+                held: HashMap::default(),
                 queues: VecDeque::new(),
             }))
         }))

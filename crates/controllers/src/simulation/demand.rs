@@ -1,10 +1,6 @@
 //! Gathers the pods that need a node.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use cluster_state::View;
 use jiff::Timestamp;
@@ -13,6 +9,7 @@ use scheduling::PendingPod;
 
 use super::id_of;
 use crate::{
+    hash::{HashMap, HashSet},
     rules::{
         delete_first, drain, launch_backoff::LaunchBackoff, moves::StoredMove, planned_pods,
         pods_of, replacement::has_failed,
@@ -106,7 +103,7 @@ impl Demand {
 
     /// Every pod that will need room: those of `gather`, `with_moves` and `unbound`.
     pub(crate) fn all(at: Snapshot<'_>) -> Self {
-        let mut demand = Self::gather(at, &HashMap::new()).with_moves(at);
+        let mut demand = Self::gather(at, &HashMap::default()).with_moves(at);
         let untried = Self::unbound(at).pods.into_iter();
         demand.pods.extend(untried.filter(|(it, _)| !it.pod.is_provisionable()));
         demand.asking.clear();

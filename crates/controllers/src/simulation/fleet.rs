@@ -1,12 +1,13 @@
 //! Turns the cache into consolidation's input. Disruption and `joiner plan` both use it.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use lifecycle_api::{Claim, Key, Node, Pool};
 use scheduling::consolidate::{Candidate, Fleet, Policy, disruption_cost};
 
 use super::{Demand, PlanIndex, Simulation, Supply};
 use crate::{
+    hash::HashMap,
     rules::{
         buffers::holds_room,
         consolidation::{self, count_pods, node_hold, pool_hold},
@@ -51,7 +52,7 @@ impl FleetSimulation {
             .collect();
         let (pods, awaited) = (count_pods(view), awaited(view));
         let (mut nodes, mut spare) = (Vec::new(), Vec::new());
-        let mut totals = HashMap::<Key, (f64, f64)>::new();
+        let mut totals = HashMap::<Key, (f64, f64)>::default();
         for (position, (node, (_, claim))) in problem.nodes.iter_mut().zip(&index.nodes).enumerate()
         {
             let stored = node.name.as_ref().and_then(|name| view.node(name));

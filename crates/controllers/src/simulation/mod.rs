@@ -7,7 +7,7 @@ mod nodes;
 pub(crate) mod room;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
@@ -18,6 +18,7 @@ use scheduling::{Plan, PoolSupply, Problem, Reason};
 pub(crate) use self::{demand::Demand, nodes::id_of};
 use crate::{
     Error,
+    hash::HashMap,
     rules::{
         limits::Usage,
         planned_pods::{is_open, undeclared_taints},
@@ -202,6 +203,11 @@ impl Simulation {
 pub(crate) async fn on_blocking_thread<T: Send + 'static>(
     solve: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Error> {
+    if crate::clock::is_virtual() {
+        // A thread would end at no repeatable moment. The pause lets the cache change meanwhile.
+        tokio::time::sleep(std::time::Duration::from_millis(fastrand::u64(1..50))).await;
+        return Ok(solve());
+    }
     tokio::task::spawn_blocking(solve).await.map_err(|panic| Error::Solver(panic.to_string()))
 }
 
@@ -216,7 +222,7 @@ fn add_cluster_objects(problem: &mut Problem, view: &View) {
     problem.storage_classes = all(view);
 
     // Admission can raise a template's requests, so also use those of the DaemonSet's newest pod.
-    let mut newest: HashMap<&str, &Arc<Pod>> = HashMap::new();
+    let mut newest: HashMap<&str, &Arc<Pod>> = HashMap::default();
     for pod in view.all::<Pod>() {
         if let Some(owner) = pod.meta.owner("apps/v1", "DaemonSet") {
             let held = newest.entry(&owner.uid).or_insert(pod);

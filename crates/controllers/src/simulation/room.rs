@@ -1,9 +1,6 @@
 //! Finds room for the pods that CapacityBuffers stand for, in what the real pods leave.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use lifecycle_api::{Pod, keys};
 use lifecycle_core::{Toleration, TolerationOperator};
@@ -11,6 +8,7 @@ use scheduling::{NewNode, PendingPod, Problem, solve};
 
 use super::{Demand, PlanIndex, Simulation, Supply};
 use crate::{
+    hash::HashMap,
     rules::buffers::{Room, room_of},
     runtime::Snapshot,
 };
@@ -93,7 +91,7 @@ impl RoomSimulation {
         }
         let mut simulation = Simulation::new(at, supply, demand);
         simulation.overlook_new_taints(at, supply);
-        let mut stored = HashMap::<String, Vec<(usize, usize)>>::new();
+        let mut stored = HashMap::<String, Vec<(usize, usize)>>::default();
         for (node, (_, claim)) in simulation.index.nodes.iter_mut().enumerate() {
             // Room can only be kept where it can be recorded.
             claim.take_if(|it| !at.scope.owns_claim(at.view, it) || it.meta.unreadable.is_some());

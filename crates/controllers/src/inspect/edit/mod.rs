@@ -5,13 +5,9 @@ mod replacements;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use cluster_state::{Cluster, Kind, Object, Timeouts, Watches};
-use jiff::Timestamp;
 use lifecycle_api::{ApiVersion, Catalogue, Claim, DisruptionReason, Key, Node, Pool, Stage};
 use lifecycle_core::text::one_line;
 use serde::Serialize;
@@ -22,7 +18,8 @@ use super::{
     savings::{Launch, Size, price_of},
 };
 use crate::{
-    Error, Settings,
+    Error, Settings, clock,
+    hash::{HashMap, HashSet},
     reconcilers::{
         disruption::preview::{Verdict, verdict},
         provisioning::static_pools::resizes,
@@ -169,7 +166,7 @@ impl Edit<'_> {
         let ((old, old_supply), (new, supply)) =
             (self.before.load(self.claims), self.after.load(self.claims));
         let (old, new, scope) = (old.view(), new.view(), &Scope::default());
-        let before = Snapshot { view: &old, settings, scope, now: Timestamp::now() };
+        let before = Snapshot { view: &old, settings, scope, now: clock::now() };
         preview(
             before,
             &old_supply,
@@ -305,7 +302,7 @@ fn beyond_limits(at: Snapshot<'_>, pool: &Pool, mut claims: Vec<&Claim>) -> Hash
         let is_held = at.view.nodes_of(claim).next().is_none_or(|node| blocker(node).is_some());
         (is_held, count_pods(at, claim), claim.key())
     });
-    let mut going = HashSet::new();
+    let mut going = HashSet::default();
     for claim in claims {
         if limits::is_surplus(at.view, pool, claim, |it| going.contains(&it.key())) {
             going.insert(claim.key());

@@ -1,6 +1,6 @@
 //! Plans the nodes that would take the pods of the nodes that an edit replaces.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
 
 use lifecycle_api::{Disruption, Key, Pool, keys};
 use lifecycle_core::{Quantity, Resources};
@@ -8,6 +8,7 @@ use scheduling::{PendingPod, Plan, Problem};
 
 use super::{Due, Hold, Launch};
 use crate::{
+    hash::{HashMap, HashSet},
     rules::{delete_first, limits::Usage, pods_of, replacement::goes_regardless},
     runtime::Snapshot,
     simulation::{Demand, Simulation, Supply, id_of},
@@ -153,7 +154,7 @@ impl Planner<'_> {
     /// Plans the pods of the claims in `going`. If they `are_gone`, the limits do not count them.
     fn solve(&mut self, going: &[usize], are_gone: bool) -> (Plan, BTreeMap<usize, Refusal>) {
         let Self { at: Snapshot { view, settings, .. }, due, usage, problem, is_open } = self;
-        let (mut owners, mut freed) = (Vec::new(), HashMap::<Key, Resources>::new());
+        let (mut owners, mut freed) = (Vec::new(), HashMap::<Key, Resources>::default());
         problem.pods.clear();
         for (index, Due { claim, pool, .. }) in going.iter().map(|&index| (index, &due[index])) {
             for pod in pods_of(view, claim).filter(|pod| pod.is_reschedulable()) {

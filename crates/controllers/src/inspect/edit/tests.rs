@@ -27,7 +27,10 @@ fn of(patch: Value, edit: Value, more: &[Value]) -> EditPreview {
     };
     let (before, after) = (fleet(old.clone()), fleet(with(old, edit)));
     let key = before.pool("default").key();
-    let supply = Supply { catalogues: [(key.clone(), catalogue())].into(), ..Supply::default() };
+    let supply = Supply {
+        catalogues: [(key.clone(), catalogue())].into_iter().collect(),
+        ..Supply::default()
+    };
     before
         .snapshot(|before| after.snapshot(|at| preview(before, &supply, at, &supply, &[key], true)))
 }

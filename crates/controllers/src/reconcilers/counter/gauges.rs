@@ -1,9 +1,6 @@
 //! The counter's gauges: pools' usage, claims by stage, and objects by condition.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use cluster_state::View;
 use jiff::Timestamp;
@@ -11,9 +8,12 @@ use lifecycle_api::{ApiVersion, Claim, Node, Stage, keys};
 use lifecycle_core::Quantity;
 
 use super::conditions::Conditioned;
-use crate::runtime::{
-    Context,
-    metrics::{Page, catalogue::*, label, seconds_since, work_towards},
+use crate::{
+    hash::HashMap,
+    runtime::{
+        Context,
+        metrics::{Page, catalogue::*, label, seconds_since, work_towards},
+    },
 };
 
 pub(super) fn write(page: &mut Page, context: &Context, view: &View) {
@@ -100,7 +100,8 @@ fn by_condition<'a, T: Conditioned + 'a>(
     has_names: bool,
     [count, age, deletion_age]: [Metric; 3],
 ) {
-    let (mut states, mut deleting) = (HashMap::<_, Group>::new(), HashMap::<_, Group>::new());
+    let (mut states, mut deleting) =
+        (HashMap::<_, Group>::default(), HashMap::<_, Group>::default());
     for object in objects {
         let meta = object.meta();
         let (name, pool) = (if has_names { &*meta.name } else { "" }, label(meta, keys::NODE_POOL));

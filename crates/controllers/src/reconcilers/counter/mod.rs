@@ -12,7 +12,7 @@ use lifecycle_core::Quantity;
 
 use crate::{
     Controller, Error,
-    runtime::{Backoff, Context, Queue, Requeue, definition::*},
+    runtime::{Backoff, Context, Queue, Requeue, definition::*, run_all},
 };
 
 pub(crate) static DEF: ControllerDef = ControllerDef {
@@ -55,10 +55,10 @@ async fn run(context: &Context) -> Infallible {
     });
     queue.trigger().all(context.cluster.view().pools().map(|pool| pool.key()));
     let backoff = Backoff::new(WRITE_INTERVAL, WRITE_INTERVAL);
-    tokio::select! {
-        never = queue.run(context, |key| reconcile(context, &backoff, key)) => never,
-        never = conditions::record_transitions(context) => never,
-    }
+    run_all!(
+        queue.run(context, |key| reconcile(context, &backoff, key)),
+        conditions::record_transitions(context)
+    )
 }
 
 async fn reconcile(context: &Context, backoff: &Backoff<Key>, key: Key) -> Result<Requeue, Error> {

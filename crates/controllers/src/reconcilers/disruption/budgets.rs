@@ -1,11 +1,10 @@
 //! Spends the pools' disruption budgets during one pass.
 
-use std::collections::{HashMap, HashSet};
-
 use lifecycle_api::{DisruptionReason, Key};
 
 use super::{candidates::Candidate, methods::Command};
 use crate::{
+    hash::{HashMap, HashSet},
     rules::{blockers, budget::BudgetUsage, controls, limits},
     runtime::{Event, Snapshot},
 };
@@ -20,14 +19,15 @@ pub(super) struct Budgets<'a> {
 
 impl<'a> Budgets<'a> {
     pub(super) fn new(at: Snapshot<'a>, events: &'a mut Vec<Event>) -> Self {
-        Self { at, pools: HashMap::new(), chosen: HashSet::new(), events }
+        Self { at, pools: HashMap::default(), chosen: HashSet::default(), events }
     }
 
     /// Whether the budgets of its pool let the candidate leave.
     pub(super) fn has_room(&mut self, Candidate { claim, node, pool, reason }: &Candidate) -> bool {
         let entry = self.pools.entry(pool.key());
-        let (usage, allowances) = entry
-            .or_insert_with(|| (BudgetUsage::of(self.at.view, pool, self.at.now), HashMap::new()));
+        let (usage, allowances) = entry.or_insert_with(|| {
+            (BudgetUsage::of(self.at.view, pool, self.at.now), HashMap::default())
+        });
         if blockers::is_inevitable(claim, *reason, self.at.now) {
             return true;
         }

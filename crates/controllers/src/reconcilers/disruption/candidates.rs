@@ -1,15 +1,12 @@
 //! Finds the claims that have a reason to be disrupted and room in their pools' budgets.
 
-use std::{
-    collections::{HashMap, HashSet},
-    convert::Infallible,
-    sync::Arc,
-};
+use std::{convert::Infallible, sync::Arc};
 
 use lifecycle_api::{Claim, DisruptionReason, Key, Node, Pool, Stage};
 
 use super::{budgets::Budgets, conditions::DisruptionReasons};
 use crate::{
+    hash::{HashMap, HashSet},
     rules::{
         blockers, delete_first, has_workload,
         interruption::{Notice, is_imminent},

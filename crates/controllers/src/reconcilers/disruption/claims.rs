@@ -14,7 +14,7 @@ use super::{
     forceful, only_node, replacement,
 };
 use crate::{
-    Error,
+    Error, clock,
     rules::{moves::StoredMove, template_metadata},
     runtime::{ClaimUpdate, Decision, Event, Requeue, metrics},
 };
@@ -198,13 +198,12 @@ impl Disruptor<'_> {
                 Some(conditions::Action::GetCatalogue) => {
                     cloud.catalogue(&launch).await.map(|it| {
                         let last = answers.catalogue.take();
-                        answers.catalogue =
-                            Some(TypeCheck::after(last, claim, &it, Timestamp::now()));
+                        answers.catalogue = Some(TypeCheck::after(last, claim, &it, clock::now()));
                     })
                 }
                 Some(conditions::Action::GetDrift) => {
                     let answer = cloud.drift(&launch, claim).await;
-                    answer.map(|it| answers.drift = Some((Timestamp::now(), it)))
+                    answer.map(|it| answers.drift = Some((clock::now(), it)))
                 }
             };
             if let Err(error) = outcome {

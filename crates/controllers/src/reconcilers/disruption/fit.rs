@@ -1,15 +1,13 @@
 //! Simulates where the pods of leaving nodes go, now that their replacements have real Nodes.
 
-use std::{
-    collections::{BTreeSet, HashMap, HashSet},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use cluster_state::View;
 use lifecycle_api::{Key, Namespace, Pod, storage::VolumeClaim};
 use scheduling::Reason;
 
 use crate::{
+    hash::{HashMap, HashSet},
     runtime::Snapshot,
     simulation::{Demand, Simulation, Solution, Supply},
 };
@@ -27,7 +25,7 @@ pub(super) struct Fit {
 
 /// The pods that provisioning has planned for, and no pool to launch more nodes from.
 pub(super) fn simulation(at: Snapshot<'_>) -> Simulation {
-    simulation_of(at, Demand::gather(at, &HashMap::new()))
+    simulation_of(at, Demand::gather(at, &HashMap::default()))
 }
 
 pub(super) fn simulation_of(at: Snapshot<'_>, mut demand: Demand) -> Simulation {

@@ -1,10 +1,10 @@
 //! Disruption's gauges: what the budgets allow, and how many claims are eligible.
 
 use cluster_state::View;
-use jiff::Timestamp;
 use lifecycle_api::{ApiVersion, DisruptionReason, Marker};
 
 use crate::{
+    clock,
     rules::{budget::BudgetUsage, has_workload},
     runtime::{
         Context,
@@ -19,7 +19,7 @@ pub(super) fn write(page: &mut Page, context: &Context, view: &View) {
 }
 
 fn budgets(page: &mut Page, context: &Context, view: &View) {
-    let now = Timestamp::now();
+    let now = clock::now();
     let pools = view.pools().filter(|pool| pool.version == ApiVersion::V1);
     for pool in pools.filter(|pool| context.scope.owns_pool(view, pool)) {
         let usage = BudgetUsage::of(view, pool, now);

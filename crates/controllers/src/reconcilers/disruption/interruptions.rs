@@ -1,6 +1,6 @@
 //! Polls the provider for notices of interruption, and keeps them on the claims.
 
-use std::{collections::HashMap, convert::Infallible, sync::Arc};
+use std::{convert::Infallible, sync::Arc};
 
 use cloudprovider::Interruption;
 use futures::future::join_all;
@@ -10,6 +10,7 @@ use lifecycle_core::Patch;
 use super::Disruptor;
 use crate::{
     Error,
+    hash::HashMap,
     rules::interruption::Notice,
     runtime::{Event, Snapshot, metrics, report},
 };
@@ -19,7 +20,7 @@ pub(super) fn changes(
     at: Snapshot<'_>,
     reported: &[Interruption],
 ) -> Vec<(Arc<Claim>, Option<Notice>)> {
-    let mut earliest = HashMap::<&str, &Interruption>::new();
+    let mut earliest = HashMap::<&str, &Interruption>::default();
     for it in reported {
         let known = earliest.entry(&it.provider_id).or_insert(it);
         *known = std::cmp::min_by_key(*known, it, |it| it.deadline);

@@ -1,10 +1,6 @@
 //! The disruption methods. They are tried in order, over one simulation, and share the budgets.
 
-use std::{
-    collections::{HashMap, HashSet},
-    convert::Infallible,
-    sync::Arc,
-};
+use std::{convert::Infallible, sync::Arc};
 
 use cloudprovider::NodeGroup;
 use cluster_state::View;
@@ -12,6 +8,7 @@ use lifecycle_api::{Claim, DisruptionReason};
 
 use super::{budgets::Budgets, candidates::Candidate};
 use crate::{
+    hash::{HashMap, HashSet},
     runtime::{Decision, Snapshot},
     simulation::Solution,
 };
@@ -129,7 +126,7 @@ impl Method for Shrink {
         candidates.sort_by_cached_key(|it| {
             view.pods_on(&it.node.meta.name).filter(|pod| pod.is_reschedulable()).count()
         });
-        let (mut commands, mut within_limits) = (Vec::new(), HashSet::new());
+        let (mut commands, mut within_limits) = (Vec::new(), HashSet::default());
         for it in candidates {
             // Adding up a pool takes a while, so it is not repeated for machines of the same size.
             let size = (it.pool.key(), &it.node.capacity);

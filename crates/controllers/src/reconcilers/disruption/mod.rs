@@ -25,28 +25,23 @@ mod replacement;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    collections::{HashMap, HashSet},
-    convert::Infallible,
-    sync::Arc,
-    time::Duration,
-};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use cluster_state::{Change, Kind, Object, View};
 use futures::FutureExt;
-use jiff::Timestamp;
 use lifecycle_api::{ApiVersion, Claim, Key, Node, Pod, keys};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use self::{claims::Memory, conditions::DisruptionReasons, fit::Fit};
 use crate::{
-    Controller,
+    Controller, clock,
+    hash::{HashMap, HashSet},
     rules::{
         bill,
         replacement::{ReplacementBackoff, replacements_of},
     },
-    runtime::{Backoff, Cloud, Context, Queue, Trigger, definition::*},
+    runtime::{Backoff, Cloud, Context, Queue, Trigger, definition::*, run_all},
 };
 
 pub(crate) static DEF: ControllerDef = ControllerDef {
@@ -172,7 +167,7 @@ async fn run(context: &Context, cloud: Cloud) -> Infallible {
         (claims.trigger(), pools.trigger(), passes.trigger(), disruptor.memory.clone());
     let _subscription = context.cluster.subscribe(move |view, change| {
         if let Some(claim) = workload_moved(view, change) {
-            memory.lock().entry(claim.clone()).or_default().last_pod_event = Some(Timestamp::now());
+            memory.lock().entry(claim.clone()).or_default().last_pod_event = Some(clock::now());
             claim_trigger.now(claim);
         }
         // A failed claim may be gone before the claim that it was to replace is reconciled.
@@ -192,13 +187,13 @@ async fn run(context: &Context, cloud: Cloud) -> Infallible {
     });
     claims.trigger().all(context.cluster.view().claims().map(|claim| claim.key()));
     pools.trigger().all(context.cluster.view().pools().map(|pool| pool.key()));
-    tokio::select! {
-        never = claims.run(context, |key| disruptor.reconcile_claim(key)) => never,
-        never = pools.run(context, |key| disruptor.reconcile_pool(key)) => never,
-        never = passes.run(context, |_| disruptor.pass()) => never,
-        never = disruptor.poll_interruptions() => never,
-        never = consolidation::run(&disruptor, moves) => never,
-    }
+    run_all!(
+        claims.run(context, |key| disruptor.reconcile_claim(key)),
+        pools.run(context, |key| disruptor.reconcile_pool(key)),
+        passes.run(context, |_| disruptor.pass()),
+        disruptor.poll_interruptions(),
+        consolidation::run(&disruptor, moves)
+    )
 }
 
 impl Disruptor<'_> {

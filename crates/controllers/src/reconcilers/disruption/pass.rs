@@ -1,13 +1,8 @@
 //! The cluster-wide pass that runs the disruption methods and starts their commands.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use cluster_state::Kind;
-use jiff::Timestamp;
 use lifecycle_api::{ApiVersion, Claim, Disruption, DisruptionReason};
 use lifecycle_core::Patch;
 use tokio::time::Instant;
@@ -18,7 +13,8 @@ use super::{
     methods::{self, Command},
 };
 use crate::{
-    Error,
+    Error, clock,
+    hash::HashMap,
     rules::replacement,
     runtime::{Requeue, Snapshot, report},
     simulation::{Demand, Simulation, Supply},
@@ -138,7 +134,7 @@ impl Disruptor<'_> {
             return Ok(());
         }
         let mut wanted = Claim::clone(claim);
-        let mut disruption = Disruption::new(reason, Timestamp::now());
+        let mut disruption = Disruption::new(reason, clock::now());
         disruption.generations = self.context.snapshot(|at| {
             Some(replacement::generations(at.view, at.view.pool(&claim.pool_key()?)?))
         });

@@ -3,7 +3,7 @@
 //! `joiner/disruption` is set first and removed last, so after a restart the annotation leads to
 //! anything else that was left half done.
 
-use std::{collections::HashMap, ops::ControlFlow, sync::Arc, time::Duration};
+use std::{ops::ControlFlow, sync::Arc, time::Duration};
 
 use lifecycle_api::{Claim, Disruption, DisruptionReason, Key, Node, Pod, Pool, Stage, keys};
 use lifecycle_core::{Condition, ConditionStatus, text::first_few};
@@ -15,6 +15,7 @@ use super::{
     forceful, only_node,
 };
 use crate::{
+    hash::HashMap,
     rules::{
         blockers, budget, delete_first, has_workload,
         interruption::Notice,

@@ -1,16 +1,16 @@
 //! Decides which claims to delete because their instance or their Node is gone.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use cloudprovider::{Instance, InstanceState};
 use lifecycle_api::{Claim, Stage};
 use tokio::time::Instant;
 
 use super::invalid::Problems;
-use crate::runtime::{CloudInfo, Snapshot, stored_time_left};
+use crate::{
+    hash::{HashMap, HashSet},
+    runtime::{CloudInfo, Snapshot, stored_time_left},
+};
 
 #[derive(Debug)]
 pub(super) enum Action {

@@ -1,11 +1,12 @@
 //! Decides which claims to warn because the listing's entry for their instance is not valid.
 
-use std::collections::{HashMap, HashSet};
-
 use cloudprovider::Instance;
 use lifecycle_api::Claim;
 
-use crate::runtime::{Event, Snapshot};
+use crate::{
+    hash::{HashMap, HashSet},
+    runtime::{Event, Snapshot},
+};
 
 /// The problems in a listing, by provider ID and by claim UID, since an entry may have only one.
 #[derive(Default)]

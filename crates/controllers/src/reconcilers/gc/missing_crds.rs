@@ -1,11 +1,11 @@
 //! Decides which instances may belong to a claim whose CRD is missing. Such a claim cannot be
 //! listed, which is no evidence that it was deleted.
 
-use std::collections::{HashMap, HashSet};
-
 use cloudprovider::Instance;
 use cluster_state::{Change, Kind, Object, View};
 use lifecycle_api::{ApiVersion, Key, Node};
+
+use crate::hash::{HashMap, HashSet};
 
 /// The API version of each claim that has left the cache, by the claim UID that its instance carries.
 #[derive(Default)]

@@ -7,7 +7,7 @@ mod sweep;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::HashSet, convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use cloudprovider::{ClusterCheck, Instance, InstanceRef};
 use cluster_state::Kind;
@@ -22,7 +22,8 @@ use self::{
 };
 use crate::{
     Controller, Error,
-    runtime::{self, Backoff, Cloud, Context, Deletion, Snapshot, definition::*, metrics},
+    hash::HashSet,
+    runtime::{self, Backoff, Cloud, Context, Deletion, Snapshot, definition::*, metrics, run_all},
 };
 
 pub(crate) static DEF: ControllerDef = ControllerDef {
@@ -68,7 +69,7 @@ impl Collector<'_> {
         let _subscription =
             context.cluster.subscribe(move |_, change| former_claims.lock().observe(change));
         let compare_with_cloud = async {
-            let mut orphans = Orphans::new();
+            let mut orphans = Orphans::default();
             let mut warned = invalid::Warned::default();
             loop {
                 context.synced().await;
@@ -91,10 +92,7 @@ impl Collector<'_> {
                 sleep(pause).await;
             }
         };
-        tokio::select! {
-            never = compare_with_cloud => never,
-            never = look_for_missing_nodes => never,
-        }
+        run_all!(compare_with_cloud, look_for_missing_nodes)
     }
 
     async fn compare_with_cloud(

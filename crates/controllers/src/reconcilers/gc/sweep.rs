@@ -1,12 +1,15 @@
 //! Decides which instances to delete because Joiner made them for this cluster and no claim has them.
 
-use std::{collections::HashSet, sync::Arc};
+use std::sync::Arc;
 
 use cloudprovider::{Instance, InstanceState};
 use cluster_state::View;
 use lifecycle_api::{Node, Pod, keys};
 
-use crate::runtime::{Decision, Event};
+use crate::{
+    hash::HashSet,
+    runtime::{Decision, Event},
+};
 
 /// The instances of the cluster `cluster_id` that no claim in `view` has or is launching.
 pub(super) fn orphans<'a>(

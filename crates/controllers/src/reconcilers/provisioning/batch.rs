@@ -74,6 +74,7 @@ mod tests {
                 std::future::pending().await
             };
             tokio::select! {
+                biased;
                 () = batcher.next(None, &settings) => assert_eq!(start.elapsed().as_millis(), millis),
                 () = arrive => {}
             }

@@ -1,7 +1,5 @@
 //! Keeps `joiner/bill` on each pool.
 
-use std::collections::HashMap;
-
 use cloudprovider::RepairPolicy;
 use cluster_state::{Change, Object, View};
 use lifecycle_api::{Catalogue, Key, keys};
@@ -9,6 +7,7 @@ use parking_lot::Mutex;
 
 use crate::{
     Error,
+    hash::HashMap,
     rules::{
         bill::{Removals, StoredBill},
         delete_reason,

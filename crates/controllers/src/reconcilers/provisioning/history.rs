@@ -4,7 +4,7 @@
 //! Most of it is read from changes of the claims, so it works when launch is another process.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
     time::Duration,
 };
@@ -16,6 +16,7 @@ use tokio::time::Instant;
 
 use super::{outcomes::is_sold_out, writes::Unconfirmed};
 use crate::{
+    hash::HashMap,
     rules::{
         interruption::reclaimed_offering,
         launch::launched_offering,

@@ -18,11 +18,10 @@ pub(crate) mod static_pools;
 mod tests;
 mod writes;
 
-use std::{collections::HashSet, convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use cluster_state::{Change, Kind, Object, View};
 use futures::{FutureExt, future::try_join_all};
-use jiff::Timestamp;
 use lifecycle_api::{ApiVersion, Claim, Stage, keys};
 use tokio::time::Instant;
 
@@ -36,8 +35,9 @@ use self::{
     writes::{RETRY, Writer},
 };
 use crate::{
-    Controller, Error,
-    runtime::{Cloud, Context, Requeue, definition::*, metrics, report},
+    Controller, Error, clock,
+    hash::HashSet,
+    runtime::{Cloud, Context, Requeue, definition::*, metrics, report, run_all},
 };
 
 pub(crate) static DEF: ControllerDef = ControllerDef {
@@ -136,12 +136,7 @@ async fn run(context: &Context, cloud: Cloud) -> Infallible {
             };
         }
     };
-    tokio::select! {
-        never = rounds => never,
-        never = pools.run() => never,
-        never = templates.run(context, &batcher) => never,
-        never = writer.confirm_claims() => never,
-    }
+    run_all!(rounds, pools.run(), templates.run(context, &batcher), writer.confirm_claims())
 }
 
 struct Rounds<'a> {
@@ -204,7 +199,7 @@ impl Rounds<'_> {
                 }
                 Some(Action::Place(pods, placement)) => {
                     count_nominations(seen, &placement);
-                    unplaced += seen.remember(&placement, Timestamp::now());
+                    unplaced += seen.remember(&placement, clock::now());
                     writer.send(placement.writes).await;
                     if pods == Pods::Others && !context.snapshot(moves::is_asked) {
                         break;
@@ -219,7 +214,7 @@ impl Rounds<'_> {
             self.seen.has_all_claims = list_claims(self.context).await.is_ok();
         }
         let Self { context, writer, seen, .. } = self;
-        let (view, now) = (context.cluster.view(), Timestamp::now());
+        let (view, now) = (context.cluster.view(), clock::now());
         let held: usize = seen.backoffs.values().map(|it| it.held_pods(now)).sum();
         metrics::pods_unplaced(unplaced + held);
         let pending: HashSet<_> = view.unbound_pods().map(|pod| &pod.meta.uid).collect();

@@ -1,12 +1,13 @@
 //! Creates the replacements that moves of consolidation have planned, if the pools still allow them.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use lifecycle_api::{Claim, DisruptionReason, Key, keys};
 use lifecycle_core::{Quantity, Resources};
 
 use super::writes::{Answer, NewClaim, Writes, claim_of};
 use crate::{
+    hash::HashMap,
     rules::{
         launch::suitable_offerings,
         launch_backoff::LaunchBackoff,
@@ -133,9 +134,9 @@ mod tests {
             (vec![edited], 0, Some("pool default: it has been edited or deleted")),
         ] {
             let fixture = Fixture::new(objects.into_iter().chain([leader.clone()]));
-            let catalogues = [(fixture.pool("default").key(), catalogue())].into();
+            let catalogues = [(fixture.pool("default").key(), catalogue())].into_iter().collect();
             let supply = Supply { catalogues, ..Supply::default() };
-            let found = fixture.snapshot(|at| writes(at, &supply, &HashMap::new()));
+            let found = fixture.snapshot(|at| writes(at, &supply, &HashMap::default()));
             let answer = &found.answer[0].1.replacement;
             assert_eq!((found.create.len(), answer.blocked.as_deref()), (created, blocked));
             assert_eq!(answer.claims().count(), if blocked.is_some() { 0 } else { 2 });

@@ -3,10 +3,7 @@
 //! A claim succeeds when the pods that it was made for can run on it. Every other ending backs off
 //! its pool or its pods, so that no fault buys machines in a loop.
 
-use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use cluster_state::View;
 use lifecycle_api::{Claim, Key, Pod, Pool, Stage, keys};
@@ -15,6 +12,7 @@ use scheduling::Reason;
 
 use super::round::{Action, Observed};
 use crate::{
+    hash::{HashMap, HashSet},
     rules::{
         buffers,
         catalogue::ObservedTypes,

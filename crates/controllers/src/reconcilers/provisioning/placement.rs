@@ -1,9 +1,6 @@
 //! Turns a plan into claims, nominations, answers to disruption, and events about the pods.
 
-use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use fastrand::Rng;
 use lifecycle_api::{Key, Stage, keys};
@@ -13,6 +10,7 @@ use super::{
     writes::{Answer, NewClaim, Writes, claim_of},
 };
 use crate::{
+    hash::{HashMap, HashSet},
     rules::{consolidation, generate_name, moves::MovedWorkloads, planned_pods},
     runtime::{Decision, Event, Snapshot, time_left},
     simulation::{Solution, id_of},

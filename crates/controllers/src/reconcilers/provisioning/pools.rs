@@ -1,7 +1,7 @@
 //! Keeps each pool's conditions and catalogue. Each pool is reconciled separately, so a slow or
 //! broken catalogue delays no other pool.
 
-use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use cloudprovider::LaunchContext;
 use cluster_state::{Object, View};
@@ -19,7 +19,8 @@ use super::{
     round::Observed,
 };
 use crate::{
-    Error,
+    Error, clock,
+    hash::HashMap,
     rules::{catalogue::corrected, planned_pods, pool_conditions::*, stock::less_launches},
     runtime::{Cloud, Context, Event, Queue, Requeue, Snapshot},
     simulation::Supply,
@@ -182,7 +183,7 @@ impl<'a> Pools<'a> {
                 Event::warning(&stored, "NodePoolValidationFailed", problem).about(problem),
             );
         }
-        let (mut wanted, now) = (Pool::clone(&stored), Timestamp::now());
+        let (mut wanted, now) = (Pool::clone(&stored), clock::now());
         basics.into_iter().for_each(|condition| wanted.set_condition(condition, now));
         self.set_health(&mut wanted, &launch, now);
         self.context.snapshot(|at| {
@@ -222,7 +223,7 @@ impl<'a> Pools<'a> {
         launch: &LaunchContext,
         fetched: &mut Fetched,
     ) -> Option<Problem<'static>> {
-        let began = Timestamp::now();
+        let began = clock::now();
         let answer = self.cloud.catalogue(launch).await;
         let real =
             answer.as_ref().map(|it| corrected(&self.context.cluster.view(), &pool.key(), it));
@@ -244,7 +245,7 @@ impl<'a> Pools<'a> {
         unusable: Option<Problem<'static>>,
     ) -> Result<(), Error> {
         let Some(stored) = self.context.cluster.view().pool(key).cloned() else { return Ok(()) };
-        let (mut wanted, now) = (Pool::clone(&stored), Timestamp::now());
+        let (mut wanted, now) = (Pool::clone(&stored), clock::now());
         let usable = listed.as_ref().filter(|_| problem.is_none());
         let sold_out = || conditions::sold_out(&stored, usable?, &self.history.set_aside());
         report(&mut wanted, TYPES_AVAILABLE, unusable.or_else(sold_out), now);

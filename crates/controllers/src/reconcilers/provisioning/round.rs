@@ -1,11 +1,7 @@
 //! Decides what one round does: it judges the open claims, resizes the static pools, places the
 //! pods, and then creates the replacements that consolidation has asked for.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use cluster_state::View;
 use fastrand::Rng;
@@ -20,6 +16,7 @@ use super::{
     writes::Writes,
 };
 use crate::{
+    hash::{HashMap, HashSet},
     rules::{
         launch_backoff::LaunchBackoff,
         planned_pods::{id_of, is_open},
@@ -103,7 +100,7 @@ impl Observed {
         }
         match pods {
             Pods::Refused => self.has_placed_refused = true,
-            Pods::Others => (self.has_placed_others, self.hints) = (true, HashMap::new()),
+            Pods::Others => (self.has_placed_others, self.hints) = (true, HashMap::default()),
         }
         self.hints.extend(placement.hints.clone());
         solution.plan.unplaced.len()

@@ -1,6 +1,6 @@
 //! Decides what a static pool needs in order to have its `replicas`.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use cluster_state::View;
 use fastrand::Rng;
@@ -13,6 +13,7 @@ use super::{
     writes::{Answer, NewClaim, Writes, claim_of},
 };
 use crate::{
+    hash::HashMap,
     rules::{
         controls, delete_first, generate_name, launch_backoff::LaunchBackoff, pods_of,
         replacement::has_failed,

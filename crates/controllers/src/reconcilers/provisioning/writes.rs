@@ -1,15 +1,9 @@
 //! The writes that a round decides on, and the code that sends them. A write that fails holds up
 //! only what depends on it.
 
-use std::{
-    collections::{BTreeSet, HashSet},
-    convert::Infallible,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
 
 use futures::future::join_all;
-use jiff::Timestamp;
 use lifecycle_api::{Claim, DisruptionReason, Key, OfferingId, Pool, Replacement, Stage, keys};
 use lifecycle_core::{Patch, RequirementSpec, Requirements, Resources, text::one_line};
 use parking_lot::Mutex;
@@ -18,7 +12,8 @@ use tokio::{sync::Notify, time::timeout};
 
 use super::{batch::Batcher, history::History, outcomes::Records};
 use crate::{
-    Error,
+    Error, clock,
+    hash::HashSet,
     rules::{planned_pods, template_metadata},
     runtime::{Backoff, Context, Event, Requeue, metrics, report},
 };
@@ -221,7 +216,7 @@ impl<'a> Writer<'a> {
                 pool.iter()
                     .for_each(|it| events.publish(Event::warning(it, "ClaimRefused", &message)));
                 new.claim.meta.annotations.set(keys::FAILURE, "refused");
-                new.claim.mark_waiting(Stage::Launched, "ClaimRefused", &message, Timestamp::now());
+                new.claim.mark_waiting(Stage::Launched, "ClaimRefused", &message, clock::now());
                 self.history.note_ended(Arc::new(new.claim));
                 self.batcher.open();
             }
@@ -238,7 +233,7 @@ impl<'a> Writer<'a> {
     }
 
     async fn nominate(&self, stored: &Arc<Claim>, period: Duration) -> Result<(), Error> {
-        let (now, mut meta) = (Timestamp::now(), stored.meta.clone());
+        let (now, mut meta) = (clock::now(), stored.meta.clone());
         let until = now.checked_add(period).unwrap_or(now);
         meta.annotations.set(keys::NOMINATED_UNTIL, format!("{until:.0}"));
         self.context.api.update_claim_metadata(stored, &meta, Patch::new()).await.map(drop)

@@ -1,16 +1,16 @@
 //! Evicts pods for all drains, with back-off per pod and a cap on retries overall.
 
-use std::{collections::HashMap, fmt, num::NonZeroU32, sync::Arc, time::Duration};
+use std::{fmt, num::NonZeroU32, sync::Arc, time::Duration};
 
-use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
-use jiff::Timestamp;
+use governor::Quota;
 use lifecycle_api::{Node, Pod, Protection};
 use lifecycle_core::text::one_line;
 use parking_lot::Mutex;
 
 use crate::{
-    Error,
-    runtime::{Backoff, Context, Event, Requeue, Trigger, metrics},
+    Error, clock,
+    hash::HashMap,
+    runtime::{Backoff, Context, Event, RateLimit, Requeue, Trigger, metrics},
 };
 
 /// First tries are not capped, so a blocked drain cannot starve another.
@@ -54,7 +54,7 @@ pub(super) struct Evictions<'a> {
     trigger: Trigger<PodId>,
     requests: Mutex<HashMap<PodId, Request>>,
     backoff: Backoff<PodId>,
-    retries: DefaultDirectRateLimiter,
+    retries: RateLimit,
 }
 
 impl<'a> Evictions<'a> {
@@ -64,7 +64,7 @@ impl<'a> Evictions<'a> {
             trigger,
             requests: Mutex::default(),
             backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(10)),
-            retries: RateLimiter::direct(Quota::per_second(RETRIES_PER_SECOND)),
+            retries: RateLimit::new(Quota::per_second(RETRIES_PER_SECOND)),
         }
     }
 
@@ -91,7 +91,7 @@ impl<'a> Evictions<'a> {
             let is_wanted = |pod: &Pod| {
                 pod.meta.uid == id.uid
                     && !pod.meta.is_deleting()
-                    && !matches!(pod.protection(Timestamp::now()), Protection::Active(_))
+                    && !matches!(pod.protection(clock::now()), Protection::Active(_))
                     && view.node(&pod.node_name).is_some_and(|node| node.meta.is_deleting())
             };
             view.get::<Pod>(&id.namespace, &id.name).filter(|pod| is_wanted(pod)).cloned()
@@ -107,7 +107,7 @@ impl<'a> Evictions<'a> {
             self.backoff.forget(&id);
             return Ok(Requeue::Never);
         };
-        if self.backoff.contains(&id) && self.retries.check().is_err() {
+        if self.backoff.contains(&id) && !self.retries.admits() {
             return Ok(Requeue::After(Duration::from_millis(fastrand::u64(250..1500))));
         }
 

@@ -18,7 +18,9 @@ use lifecycle_api::{ApiVersion, Claim, Key, Node, keys};
 use self::{evictions::Evictions, perform::Removal};
 use crate::{
     Controller, Error,
-    runtime::{Backoff, Cloud, Context, Event, Queue, Requeue, Snapshot, Trigger, definition::*},
+    runtime::{
+        Backoff, Cloud, Context, Event, Queue, Requeue, Snapshot, Trigger, definition::*, run_all,
+    },
 };
 
 pub(crate) static DEF: ControllerDef = ControllerDef {
@@ -105,10 +107,10 @@ async fn run(context: &Context, cloud: Cloud) -> Infallible {
         termination.trigger.all(view.claims().filter_map(|claim| deleting_claim(claim)));
         termination.trigger.all(view.all::<Node>().filter_map(|node| deleting_node(node)));
     }
-    tokio::select! {
-        never = queue.run(context, |subject| termination.reconcile(subject)) => never,
-        never = eviction_queue.run(context, |pod| termination.evictions.reconcile(pod)) => never,
-    }
+    run_all!(
+        queue.run(context, |subject| termination.reconcile(subject)),
+        eviction_queue.run(context, |pod| termination.evictions.reconcile(pod))
+    )
 }
 
 fn deleting_claim(claim: &Claim) -> Option<Subject> {

@@ -14,7 +14,7 @@ use super::{
     teardown::{self, Action, INSTANCE_TERMINATING, Observed},
 };
 use crate::{
-    Error,
+    Error, clock,
     runtime::{ClaimUpdate, Event, Requeue, metrics},
 };
 
@@ -60,7 +60,7 @@ impl<'a> Removal<'a> {
         // A reconcile that only waited out a delay says nothing new about the provider.
         if error.is_some() || self.seen.throttled.is_none() {
             let claim = self.update.as_mut().map(|update| &mut update.claim);
-            let events = failure::record(claim, &self.seen.nodes, error, Timestamp::now());
+            let events = failure::record(claim, &self.seen.nodes, error, clock::now());
             events.into_iter().for_each(|event| context.events.publish(event));
         }
         let Some(error) = error.filter(|error| error.is_throttled()) else { return outcome };
@@ -121,7 +121,7 @@ impl<'a> Removal<'a> {
             }
             Action::DeleteNodes(changes) => self.delete_nodes(changes).await?,
             Action::DeleteInstance(wanted) => {
-                seen.deletion = Some((Timestamp::now(), cloud.delete(&wanted).await?))
+                seen.deletion = Some((clock::now(), cloud.delete(&wanted).await?))
             }
             Action::ReleaseNodes => self.release_nodes().await?,
             Action::RemovePods { evict, delete, cause } => {

@@ -1,7 +1,7 @@
 //! Decides the next step in removing one machine. Each reconcile starts from the first step and
 //! goes as far as it can, so a process may be killed at any point.
 
-use std::{collections::HashMap, ops::ControlFlow, sync::Arc, time::Duration};
+use std::{ops::ControlFlow, sync::Arc, time::Duration};
 
 use cloudprovider::{Instance, InstanceRef};
 use cluster_state::Kind;
@@ -10,6 +10,7 @@ use lifecycle_api::{ApiVersion, Claim, Node, Pod, Stage, keys};
 use lifecycle_core::{Condition, ConditionStatus, merge};
 
 use crate::{
+    hash::HashMap,
     rules::{delete_reason, drain, launch::LaunchAttempt, planned_pods},
     runtime::{
         CloudInfo, Decision, Deletion, Event, Lookup, Snapshot, stored_time_left, time_left,

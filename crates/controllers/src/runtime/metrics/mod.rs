@@ -19,6 +19,7 @@ pub(crate) use self::{
     reconciles::{Load, failed, timed},
 };
 use super::age;
+use crate::clock;
 
 /// The value of a label, or nothing.
 pub(crate) fn label<'a>(meta: &'a Meta, key: &str) -> &'a str {
@@ -30,7 +31,7 @@ fn pool(claim: &Claim) -> &str {
 }
 
 pub(crate) fn seconds_since(start: Option<Timestamp>) -> f64 {
-    start.map_or(0.0, |start| age(start, Timestamp::now()).as_secs_f64())
+    start.map_or(0.0, |start| age(start, clock::now()).as_secs_f64())
 }
 
 /// What a claim does until it reaches `stage`, and since when it has done that.

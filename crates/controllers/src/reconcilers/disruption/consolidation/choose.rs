@@ -1,7 +1,7 @@
 //! Decides when to search for moves, and turns a move that was found into marks on its claims.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::Duration,
 };
@@ -13,6 +13,7 @@ use lifecycle_core::text::first_few;
 use scheduling::consolidate::Move;
 
 use crate::{
+    hash::HashMap,
     rules::{
         budget::BudgetUsage,
         consolidation::{delay, pool_hold},
@@ -131,7 +132,7 @@ pub(super) fn marks(
         replacements.push(planned);
     }
     let (id, size) = (format!("{:016x}", names.u64(..)), chosen.removed.len());
-    let (mut claims, mut budgets, mut nodes) = (Vec::new(), HashMap::new(), Vec::new());
+    let (mut claims, mut budgets, mut nodes) = (Vec::new(), HashMap::default(), Vec::new());
     for &node in &chosen.removed {
         let seen = simulation.claim(node)?;
         let stored = view

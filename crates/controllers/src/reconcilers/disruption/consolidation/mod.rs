@@ -29,7 +29,7 @@ use tokio::time::Instant;
 use super::{Disruptor, PASS};
 use crate::{
     rules::{bill, interruption::reclaimed_offering, moves::StoredMove, replacement::is_marked},
-    runtime::Queue,
+    runtime::{Queue, run_all},
 };
 
 /// A pass waits this long after a change, because changes come in bursts.
@@ -80,10 +80,7 @@ pub(super) async fn run(disruptor: &Disruptor<'_>, moves: Queue<String>) -> Infa
         let view = context.cluster.view();
         moves.trigger().all(view.claims().filter_map(|it| Some(StoredMove::of(it)?.id)));
     }
-    tokio::select! {
-        never = passes.run(context, |_| this.pass()) => never,
-        never = moves.run(context, |id| this.reconcile_move(id)) => never,
-    }
+    run_all!(passes.run(context, |_| this.pass()), moves.run(context, |id| this.reconcile_move(id)))
 }
 
 /// Whether `change` can alter what a search finds. Heartbeats and Joiner's own notes cannot.

@@ -1,10 +1,7 @@
 //! Reads what consolidation needs and disruption does not watch: catalogues, node groups, and the
 //! further kinds of a simulation.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use futures::future::join_all;
 use jiff::Timestamp;
@@ -14,7 +11,8 @@ use tokio::time::{Instant, timeout};
 
 use super::{super::methods::staying, Consolidator};
 use crate::{
-    Error,
+    Error, clock,
+    hash::HashMap,
     rules::{
         catalogue::corrected,
         launch_backoff::LaunchBackoff,
@@ -65,7 +63,7 @@ impl Consolidator<'_> {
             due.collect::<Vec<_>>()
         });
         let fetches = due.into_iter().map(async |(key, generations, launch)| {
-            let began = Timestamp::now();
+            let began = clock::now();
             let answer = timeout(CATALOGUE_WAIT, cloud.catalogue(&launch)).await.ok();
             let listed =
                 answer.and_then(|it| it.map_err(|error| report("disruption", &key, &error)).ok());

@@ -1,7 +1,7 @@
 //! The cluster-wide pass that searches for moves and begins them.
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::BTreeSet,
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
@@ -18,7 +18,8 @@ use super::{
     observe::MAX_AGE,
 };
 use crate::{
-    Error,
+    Error, clock,
+    hash::{HashMap, HashSet},
     rules::{has_workload, moves::StoredMove, planned_pods::is_open, replacement::awaited},
     runtime::{Event, Requeue, Snapshot, metrics, report},
     simulation::{
@@ -65,7 +66,7 @@ impl Consolidator<'_> {
             return Ok(requeue);
         }
         if timers.budgets.values().all(|budget| *budget == 0) {
-            self.set_candidate_taints(&HashSet::new()).await?;
+            self.set_candidate_taints(&HashSet::default()).await?;
             return Ok(requeue);
         }
         let since = *memory.postponed_since.get_or_insert_with(Instant::now);
@@ -112,7 +113,7 @@ impl Consolidator<'_> {
         memory.count += 1;
         simulation.fleet.pass = memory.count;
         let (fleet, began) = (std::mem::take(&mut simulation.fleet), Instant::now());
-        let (candidates, now) = (fleet.candidates.len(), jiff::Timestamp::now());
+        let (candidates, now) = (fleet.candidates.len(), clock::now());
         let is_timed = |pod: &Arc<Pod>| matches!(pod.protection(now), Protection::Active(Some(_)));
         let is_lasting = !simulation
             .holds

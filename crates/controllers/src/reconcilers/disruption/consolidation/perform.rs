@@ -1,14 +1,9 @@
 //! Performs what `step` decides for a move.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use cluster_state::Kind;
 use futures::future::{join_all, try_join_all};
-use jiff::Timestamp;
 use lifecycle_api::{Claim, DisruptionReason, Key, Pool, keys};
 use lifecycle_core::{Condition, ConditionStatus, Labels, Patch, text::one_line};
 use tokio::time::Instant;
@@ -20,7 +15,8 @@ use super::{
     step::{self, Action, Members, Observed},
 };
 use crate::{
-    Error,
+    Error, clock,
+    hash::HashMap,
     rules::{
         moves::MovedWorkloads,
         pods_of,
@@ -58,7 +54,7 @@ impl Consolidator<'_> {
                     let update = &mut ClaimUpdate::new(context, claim);
                     let condition = Condition::new(CONDITION, ConditionStatus::True);
                     let condition = condition.because("Underutilized", "Underutilized");
-                    update.claim.set_condition(condition, Timestamp::now());
+                    update.claim.set_condition(condition, clock::now());
                     disruptor.taint(update, &node).await
                 }
                 Action::ReadFresh => self.read_fresh(&members, &mut seen).await,
@@ -85,7 +81,7 @@ impl Consolidator<'_> {
     }
 
     async fn read_fresh(&self, members: &Members, seen: &mut Observed) -> Result<(), Error> {
-        let (mut fresh, mut replacements) = (HashMap::new(), members.replacements());
+        let (mut fresh, mut replacements) = (HashMap::default(), members.replacements());
         for claim in members.live() {
             let view = || self.disruptor.context.cluster.view();
             let name = only_node(&view(), claim).map(|it| it.meta.name.clone());

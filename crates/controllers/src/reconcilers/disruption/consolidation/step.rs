@@ -1,11 +1,6 @@
 //! Decides the next step of a move: wait, delete all its claims, or undo all of it.
 
-use std::{
-    collections::{HashMap, HashSet},
-    ops::ControlFlow,
-    sync::Arc,
-    time::Duration,
-};
+use std::{ops::ControlFlow, sync::Arc, time::Duration};
 
 use cluster_state::View;
 use lifecycle_api::{Claim, DisruptionReason, Key, Node, Stage, keys};
@@ -17,6 +12,7 @@ use super::super::{
     replacement::{ANSWER_TIMEOUT, CONDITION, Fresh},
 };
 use crate::{
+    hash::{HashMap, HashSet},
     rules::{
         blockers, budget,
         consolidation::{delay, min_saving, price},

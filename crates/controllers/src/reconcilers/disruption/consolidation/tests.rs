@@ -1,7 +1,7 @@
 //! Tables for the choice of moves and for their steps. The fleet is the on-demand nodes `a` and
 //! `b`, each with a pod of one CPU, which one spot node can replace.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use lifecycle_api::{Claim, Stage, keys};
 use scheduling::consolidate::consolidate;
@@ -13,6 +13,7 @@ use super::{
     step::{self, Action, Members, Observed},
 };
 use crate::{
+    hash::HashMap,
     rules::{
         moves::{MovedWorkloads, StoredMove},
         replacement::{Failure, ReplacementBackoff},
@@ -52,7 +53,7 @@ fn fleet(changes: impl IntoIterator<Item = Value>) -> Fixture {
 
 fn supply(fixture: &Fixture) -> Supply {
     Supply {
-        catalogues: [(fixture.pool("default").key(), catalogue())].into(),
+        catalogues: [(fixture.pool("default").key(), catalogue())].into_iter().collect(),
         ..Supply::default()
     }
 }
@@ -201,7 +202,7 @@ fn outcome(fixture: &Fixture) -> String {
                     let pods = fixture.cluster.view().pods_on(name).cloned().collect();
                     (fixture.claim(name).key(), Fresh { node: fixture.node(name), pods })
                 };
-                seen.fresh = Some(HashMap::from(["a", "b"].map(read)));
+                seen.fresh = Some(HashMap::from_iter(["a", "b"].map(read)));
             }
             Some(Action::Check(new)) => {
                 let mut answers = conditions::Observed::default();
@@ -302,7 +303,7 @@ fn a_move_is_made_whole_or_undone_whole() {
 fn provisioning_buys_nothing_for_the_pods_of_a_move() {
     let (fixture, _) = moving();
     edit(&fixture, "a", |it| it.meta.deleted = Some(NOW));
-    assert!(fixture.snapshot(|at| Demand::gather(at, &HashMap::new()).is_empty()));
+    assert!(fixture.snapshot(|at| Demand::gather(at, &HashMap::default()).is_empty()));
 }
 
 #[test]

@@ -1,7 +1,5 @@
 //! Which claims a pass chooses, and which pods get a spare node.
 
-use std::collections::HashMap;
-
 use lifecycle_api::DisruptionReason::{self, *};
 
 use super::{
@@ -9,6 +7,7 @@ use super::{
     *,
 };
 use crate::{
+    hash::HashMap,
     rules::replacement::{Failure, ReplacementBackoff},
     simulation::Demand,
 };
@@ -171,7 +170,7 @@ fn no_spare_node_is_planned_for_a_pod_that_can_never_be_evicted() {
         let case = format!("{claim} {on_pod} {budgets:?}");
         let objects = machine("a", with(deleted(1), claim), none()).into_iter().chain(budgets);
         let fixture = Fixture::new(objects.chain([pod("web", "a", on_pod)]));
-        let demand = fixture.snapshot(|at| Demand::gather(at, &HashMap::new()));
+        let demand = fixture.snapshot(|at| Demand::gather(at, &HashMap::default()));
         assert_eq!(demand.pods.len(), expected, "{case}");
     }
 }

@@ -1,7 +1,5 @@
 //! Pools that delete a node before they launch its replacement.
 
-use std::collections::HashMap;
-
 use lifecycle_api::DisruptionReason::Drifted;
 
 use super::{
@@ -10,6 +8,7 @@ use super::{
     *,
 };
 use crate::{
+    hash::HashMap,
     rules::{
         delete_first::{self, Deletions},
         replacement::{Failure, ReplacementBackoff},
@@ -130,5 +129,5 @@ fn a_deletion_is_recorded_with_its_workloads_and_nothing_is_bought_beforehand() 
     let a = json!({"at": NOW, "workloads": {"set": 2}});
     let expected = json!({"since": ago(50), "generations": [0, null], "claims": {"a": a}});
     assert_eq!(serde_json::from_str::<Value>(&stored).unwrap(), expected);
-    assert!(fixture.snapshot(|at| Demand::gather(at, &HashMap::new())).is_empty());
+    assert!(fixture.snapshot(|at| Demand::gather(at, &HashMap::default())).is_empty());
 }

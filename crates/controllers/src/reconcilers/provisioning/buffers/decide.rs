@@ -1,6 +1,6 @@
 //! Decides what the buffers ask for, and turns the plan for their room into writes.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use fastrand::Rng;
 use lifecycle_api::{BufferStatus, CapacityBuffer, Claim, Key, Pod, Stage, keys};
@@ -14,6 +14,7 @@ use super::{
     templates::{Known, Template, key_of},
 };
 use crate::{
+    hash::HashMap,
     rules::{
         buffers::{id_of, is_on_trial, room_of, store_room},
         generate_name,

@@ -2,7 +2,6 @@
 //! would cache every Deployment and ReplicaSet of the cluster.
 
 use std::{
-    collections::HashMap,
     convert::Infallible,
     sync::{
         Arc,
@@ -20,6 +19,7 @@ use serde::Deserialize;
 use super::super::batch::Batcher;
 use crate::{
     Error,
+    hash::HashMap,
     runtime::{Context, Queue, Requeue, Target, report},
 };
 

@@ -1,4 +1,4 @@
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use lifecycle_api::{CapacityBuffer, DisruptionReason, Stage, keys};
 use serde_json::{Value, json};
@@ -8,6 +8,7 @@ use super::{
     templates::{Known, Template},
 };
 use crate::{
+    hash::HashMap,
     rules::{blockers, buffers::room_of, launch_backoff::LaunchBackoff},
     simulation::{
         Supply,
@@ -47,15 +48,19 @@ fn patched(mut machine: Vec<Value>, patch: Value) -> Vec<Value> {
 
 fn supply(fixture: &Fixture) -> Supply {
     let small = catalogue().filter(|it| it.name == "small");
-    Supply { catalogues: [(fixture.pool("default").key(), small)].into(), ..Supply::default() }
+    Supply {
+        catalogues: [(fixture.pool("default").key(), small)].into_iter().collect(),
+        ..Supply::default()
+    }
 }
 
 fn decide(fixture: &Fixture, template: Template, backoff: LaunchBackoff) -> Changes {
-    let known: Known = [(("12345678-9".into(), 0), template)].into();
-    let (backoffs, supply) = ([(fixture.pool("default").key(), backoff)].into(), supply(fixture));
+    let known: Known = [(("12345678-9".into(), 0), template)].into_iter().collect();
+    let (backoffs, supply) =
+        ([(fixture.pool("default").key(), backoff)].into_iter().collect(), supply(fixture));
     fixture.snapshot(|at| {
         let wishes = wishes(at, &known, &backoffs);
-        let plan = RoomSimulation::new(at, &supply, &HashMap::new(), wishes).solve(true);
+        let plan = RoomSimulation::new(at, &supply, &HashMap::default(), wishes).solve(true);
         changes(at, &known, &plan, &backoffs, &mut fastrand::Rng::with_seed(1))
     })
 }
