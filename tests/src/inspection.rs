@@ -9,9 +9,8 @@ use crate::harness::{site::*, *};
 /// Waits until the explanation of `name` has all of `parts`.
 pub(crate) async fn explains(site: &Site, name: &str, parts: &[&str]) {
     until(&format!("the explanation of {name} to have {parts:?}"), async || {
-        let printed = site.run(&format!("joiner explain {name}")).await;
-        assert!(printed.is_success && !printed.out.contains('\u{1b}'), "{printed:?}");
-        if parts.iter().all(|part| printed.out.contains(part)) { Ok(()) } else { Err(printed.out) }
+        let printed = site.explain(name).await;
+        if parts.iter().all(|part| printed.contains(part)) { Ok(()) } else { Err(printed) }
     })
     .await;
 }

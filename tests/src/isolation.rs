@@ -12,9 +12,9 @@ use testbed::Verb;
 
 use crate::harness::{site::*, *};
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn launch_and_the_counter_work_while_the_list_of_pods_hangs() {
-    let mut site = Site::new(&bare_world().await, V1, "pods").await;
+    let mut site = Site::new(&simulated_world(), V1, "pods").await;
     site.settings.request_timeout = NEVER;
     let pods = site.proxy.on(|it| it.is(Verb::List, "pods")).hold();
     let operator = site.operator().leader_election(site.proxy.client(), "default", None);
@@ -33,10 +33,10 @@ async fn launch_and_the_counter_work_while_the_list_of_pods_hangs() {
     site.wait_removed(&name).await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn the_counter_works_while_all_the_writes_of_launch_hang() {
     const MAX_IN_FLIGHT: usize = 48;
-    let mut site = Site::new(&bare_world().await, V1, "writes").await;
+    let mut site = Site::new(&simulated_world(), V1, "writes").await;
     site.settings.request_timeout = NEVER;
     let _joiner = Embedded::start(site.operator()).await;
     let (name, _) = site.machine("a", json!({})).await;

@@ -1,4 +1,5 @@
-//! End-to-end tests. Each starts a real control plane of its own, and fails if it cannot.
+//! End-to-end tests. Each has a control plane of its own: the simulation's if its clock is paused,
+//! and otherwise a real one.
 //!
 //! They read and write plain JSON, so that they see what users see and not what Joiner's own
 //! types make of it.

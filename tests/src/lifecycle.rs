@@ -219,9 +219,9 @@ async fn two_hundred_claims_of_each_version_come_and_go() {
     }
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_linked_machine_adopts_its_node_as_it_is() {
-    let (world, cloud) = (World::on(World::plane()).await, Fake::new());
+    let (world, cloud) = (World::in_memory(), Fake::new());
     let mut old = Instance::default();
     (old.provider_id, old.instance_type) = ("fake://old".into(), "large".into());
     cloud.insert(old);
@@ -268,9 +268,9 @@ async fn a_linked_machine_adopts_its_node_as_it_is() {
     );
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn registration_says_what_is_missing_and_recovers() {
-    let (world, cloud) = (World::on(World::plane()).await, Fake::new());
+    let (world, cloud) = (World::in_memory(), Fake::new());
     for version @ Version { claims, name, registered, .. } in VERSIONS {
         let joiner = Embedded::start(operator(world.plane.client(), &cloud)).await;
         world.create(&version.pool("default", FAKE)).await;
@@ -308,9 +308,9 @@ async fn registration_says_what_is_missing_and_recovers() {
     }
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn launch_tries_the_next_offering_and_gives_up_when_none_is_left() {
-    let (world, cloud) = (World::on(World::plane()).await, Fake::new());
+    let (world, cloud) = (World::in_memory(), Fake::new());
     let _joiner = Embedded::start(operator(world.plane.client(), &cloud)).await;
     let sold_out = |count| {
         (0..count).for_each(|_| {
@@ -340,9 +340,9 @@ async fn launch_tries_the_next_offering_and_gives_up_when_none_is_left() {
     assert_eq!(cloud.instances().len(), 2);
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn timeouts_remove_a_claim_unless_its_node_is_ready() {
-    let (world, cloud) = (World::on(World::plane()).await, Fake::new());
+    let (world, cloud) = (World::in_memory(), Fake::new());
     let mut settings = quick_settings();
     (settings.launch_timeout, settings.registration_timeout) =
         (Duration::from_secs(3), Duration::from_secs(1));
@@ -373,9 +373,9 @@ async fn timeouts_remove_a_claim_unless_its_node_is_ready() {
     assert_eq!(cloud.instances().len(), 2);
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn the_counter_writes_nothing_until_it_has_seen_every_node() {
-    let world = World::on(World::plane()).await;
+    let world = World::in_memory();
     world.create(&V1.pool("default", KWOK)).await;
     for name in ["a", "b"] {
         world

@@ -2,9 +2,8 @@
 
 use anyhow::{Context, Result};
 use http::{Method, Request, header::CONTENT_TYPE};
+use joiner_checker::Object;
 use serde_json::{Value, json};
-
-use crate::object::Object;
 
 /// Each call gives `None` if the object is gone or has changed, which churn makes routine.
 pub(crate) struct Api(pub(crate) kube::Client);

@@ -4,8 +4,8 @@ mod api;
 mod bench;
 mod cargo;
 mod generate;
-mod object;
 mod real_hosts;
+mod sim;
 mod soak;
 
 use std::{env, path::Path, process::ExitCode};
@@ -23,6 +23,8 @@ enum Task {
     Hosts(real_hosts::Args),
     /// Assembles an OCI image of Joiner, without a registry or a container engine
     Image(real_hosts::Args),
+    /// Runs Joiner in random worlds, in memory and in virtual time, and checks its rules
+    Sim(real_hosts::Args),
     /// Runs Joiner through churn, kills and faults, and checks its rules from outside
     Soak(soak::Args),
 }
@@ -40,6 +42,7 @@ fn main() -> anyhow::Result<ExitCode> {
         Task::Generate(args) => generate::run(&args)?,
         Task::Hosts(args) => real_hosts::run("hosts", &args)?,
         Task::Image(args) => real_hosts::run("image", &args)?,
+        Task::Sim(args) => sim::run(&args.words)?,
         Task::Soak(args) => soak::run(&args)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 #[command(disable_help_flag = true)]
 pub(crate) struct Args {
     #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
-    words: Vec<OsString>,
+    pub(crate) words: Vec<OsString>,
 }
 
 pub(crate) fn run(task: &str, args: &Args) -> Result<()> {

@@ -10,9 +10,23 @@ thread_local! {
     static ORIGIN: Cell<Option<(Timestamp, Instant)>> = const { Cell::new(None) };
 }
 
-/// Makes the date on this thread follow tokio's paused clock, starting from `date`.
-pub fn follow_tokio(date: Timestamp) {
-    ORIGIN.set(Some((date, Instant::now())));
+/// While this lives, the date on its thread follows tokio's paused clock.
+#[must_use = "dropping it brings the real date back"]
+pub struct VirtualDate(Option<(Timestamp, Instant)>);
+
+impl VirtualDate {
+    /// Starts from `date`, unless the date is virtual already.
+    pub fn begin(date: Timestamp) -> Self {
+        let outer = ORIGIN.get();
+        ORIGIN.set(outer.or(Some((date, Instant::now()))));
+        Self(outer)
+    }
+}
+
+impl Drop for VirtualDate {
+    fn drop(&mut self) {
+        ORIGIN.set(self.0);
+    }
 }
 
 /// The current date.
@@ -24,6 +38,7 @@ pub fn now() -> Timestamp {
     }
 }
 
-pub(crate) fn is_virtual() -> bool {
+/// Whether this thread has a [`VirtualDate`].
+pub fn is_virtual() -> bool {
     ORIGIN.get().is_some()
 }

@@ -34,11 +34,12 @@ impl Scenario for FailedLaunch {
     }
 
     async fn prepare(site: &mut Site) -> Self {
-        let _joiner = start_unobserved(site, Self::CONTROLLERS).await;
+        let joiner = start_unobserved(site, Self::CONTROLLERS).await;
         site.pending_pod("web", "1500m").await;
         let claim = site.wait_new_claim(&[]).await;
         site.launched(&claim).await;
-        site.settings.registration_timeout = Duration::from_secs(1);
+        drop(joiner);
+        tokio::time::sleep(site.settings.registration_timeout).await;
         Self { claim }
     }
 
@@ -66,7 +67,7 @@ impl Scenario for FailedLaunch {
     }
 }
 
-#[tokio::test]
-async fn a_pool_backs_off_despite_a_crash_at_every_point() {
-    crash_in_both_versions::<FailedLaunch>().await;
+#[test]
+fn a_pool_backs_off_despite_a_crash_at_every_point() {
+    crash_in_both_versions::<FailedLaunch>();
 }

@@ -1,7 +1,5 @@
 //! A move of consolidation is finished or undone whole.
 
-use std::time::Duration;
-
 use controllers::Controller::{self, *};
 use serde_json::{Value, json};
 use testbed::Verb;
@@ -50,7 +48,6 @@ impl Scenario for Underutilized {
     }
 
     async fn prepare(site: &mut Site) -> Self {
-        site.settings.min_consolidate_after = Duration::ZERO;
         let _joiner = start_unobserved(site, &[Launch, Registration, Provisioning]).await;
         // A Provisioner this small loses one node at a time.
         let names = if site.version == V1 { &["a", "b"][..] } else { &["a"] };
@@ -118,12 +115,12 @@ impl Scenario for CalledOff {
     }
 }
 
-#[tokio::test]
-async fn a_move_buys_one_machine_and_removes_all_its_nodes_despite_a_crash_at_every_point() {
-    crash_in_both_versions::<Underutilized>().await;
+#[test]
+fn a_move_buys_one_machine_and_removes_all_its_nodes_despite_a_crash_at_every_point() {
+    crash_in_both_versions::<Underutilized>();
 }
 
-#[tokio::test]
-async fn an_undone_move_leaves_nothing_behind_despite_a_crash_at_every_point() {
-    crash_at_every_point::<CalledOff>(&bare_world().await, V1).await;
+#[test]
+fn an_undone_move_leaves_nothing_behind_despite_a_crash_at_every_point() {
+    crash_at_every_point::<CalledOff>(V1);
 }

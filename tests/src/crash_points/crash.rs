@@ -3,13 +3,14 @@
 use std::{
     cell::{Cell, RefCell},
     sync::Arc,
-    time::Instant,
+    time::Duration,
 };
 
 use cloudprovider::fake::Method;
 use controllers::{Controller, Operator};
 use lifecycle_api::ApiVersion;
 use testbed::{Hold, Request, Verb};
+use tokio::time::Instant;
 
 use crate::harness::{
     interceptor::{Interceptor, Side},
@@ -58,7 +59,7 @@ impl Point {
     }
 }
 
-/// The crash of one run. The rehearsal has none, and a run may end before it reaches its point.
+/// The crash of one run. The rehearsal has none.
 pub(super) struct Crash<'a> {
     site: &'a Site,
     hold: RefCell<Option<Hold>>,
@@ -86,10 +87,6 @@ impl<'a> Crash<'a> {
         is_held || self.site.provider.has_hung() || self.has_stopped.get()
     }
 
-    pub(super) fn has_restarted(&self) -> bool {
-        self.restarted.get().is_some()
-    }
-
     /// Runs `controllers` and `others` until the point is reached, stops them all for as long as
     /// `meanwhile` takes, and then runs them again for ever.
     pub(super) async fn run(
@@ -105,7 +102,9 @@ impl<'a> Crash<'a> {
             (others, start(site, site.proxy.client(), site.provider.clone(), controllers).await)
         };
         let running = start_all().await;
-        until("the crash point or the end of the scenario", async || self.is_reached()).await;
+        while !self.is_reached() {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
         drop(running);
         self.has_stopped.set(true);
         self.hold.take().into_iter().for_each(Hold::discard);

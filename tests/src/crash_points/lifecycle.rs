@@ -133,12 +133,12 @@ impl Scenario for Lifecycle {
     }
 }
 
-#[tokio::test]
-async fn a_node_claim_survives_a_crash_at_every_point() {
-    crash_at_every_point::<Lifecycle>(&bare_world().await, V1).await;
+#[test]
+fn a_node_claim_survives_a_crash_at_every_point() {
+    crash_at_every_point::<Lifecycle>(V1);
 }
 
-#[tokio::test]
-async fn a_machine_survives_a_crash_at_every_point() {
-    crash_at_every_point::<Lifecycle>(&bare_world().await, V1ALPHA5).await;
+#[test]
+fn a_machine_survives_a_crash_at_every_point() {
+    crash_at_every_point::<Lifecycle>(V1ALPHA5);
 }

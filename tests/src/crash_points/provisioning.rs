@@ -1,11 +1,12 @@
 //! A pending pod gets exactly one claim and one instance.
 
-use std::{collections::BTreeSet, time::Instant};
+use std::collections::BTreeSet;
 
 use cloudprovider::fake::Method;
 use controllers::Controller;
 use serde_json::Value;
 use testbed::{Request, Verb};
+use tokio::time::Instant;
 
 use super::{
     crash::{Action, Crash, Point},
@@ -82,7 +83,7 @@ impl Scenario for PendingPod {
     }
 }
 
-#[tokio::test]
-async fn a_pending_pod_gets_one_machine_despite_a_crash_at_every_point() {
-    crash_in_both_versions::<PendingPod>().await;
+#[test]
+fn a_pending_pod_gets_one_machine_despite_a_crash_at_every_point() {
+    crash_in_both_versions::<PendingPod>();
 }

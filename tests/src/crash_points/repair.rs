@@ -45,7 +45,7 @@ impl Scenario for UnhealthyNode {
         let (name, _) = site.machine("a", json!({})).await;
         let pod = site.run_pod("web", &name, json!({})).await;
         let budget = site.budget("budget", json!({"app": pod})).await;
-        let since = jiff::Timestamp::now() - Duration::from_mins(1);
+        let since = now() - Duration::from_mins(1);
         let not_ready = json!({"type": "Ready", "status": "False", "lastTransitionTime": since});
         let status = json!({"status": {"conditions": [not_ready]}});
         site.patch("nodes", &format!("{name}/status"), &status).await;
@@ -114,12 +114,12 @@ impl Scenario for RecoveringNode {
     }
 }
 
-#[tokio::test]
-async fn an_unhealthy_node_goes_despite_a_crash_at_every_point() {
-    crash_in_both_versions::<UnhealthyNode>().await;
+#[test]
+fn an_unhealthy_node_goes_despite_a_crash_at_every_point() {
+    crash_in_both_versions::<UnhealthyNode>();
 }
 
-#[tokio::test]
-async fn a_node_that_recovers_after_a_crash_at_any_point_keeps_no_deadline() {
-    crash_in_both_versions::<RecoveringNode>().await;
+#[test]
+fn a_node_that_recovers_after_a_crash_at_any_point_keeps_no_deadline() {
+    crash_in_both_versions::<RecoveringNode>();
 }

@@ -166,17 +166,17 @@ impl Scenario for LostReplacement {
     }
 }
 
-#[tokio::test]
-async fn a_lost_replacement_backs_its_pool_off_despite_a_crash_at_every_point() {
-    crash_in_both_versions::<LostReplacement>().await;
+#[test]
+fn a_lost_replacement_backs_its_pool_off_despite_a_crash_at_every_point() {
+    crash_in_both_versions::<LostReplacement>();
 }
 
-#[tokio::test]
-async fn a_drifted_node_is_replaced_once_despite_a_crash_at_every_point() {
-    crash_in_both_versions::<DriftedNode>().await;
+#[test]
+fn a_drifted_node_is_replaced_once_despite_a_crash_at_every_point() {
+    crash_in_both_versions::<DriftedNode>();
 }
 
-#[tokio::test]
-async fn an_undone_replacement_leaves_nothing_behind_despite_a_crash_at_every_point() {
-    crash_in_both_versions::<RevertedDrift>().await;
+#[test]
+fn an_undone_replacement_leaves_nothing_behind_despite_a_crash_at_every_point() {
+    crash_in_both_versions::<RevertedDrift>();
 }

@@ -35,9 +35,9 @@ async fn stored_backoff(site: &Site) -> Value {
     serde_json::from_str(pool["metadata"]["annotations"][BACKOFF].as_str().unwrap()).unwrap()
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_drifted_replacement_stops_the_roll_across_a_restart_and_for_longer_each_time() {
-    in_both_versions(async |site| {
+    simulate_both_versions(async |site| {
         let (pools, joiner) = (site.version.pools, site.start_all().await);
         let (old, far) = drift_by_region(&site).await;
         assert_refused(&site, &old, &far).await;
@@ -48,7 +48,7 @@ async fn a_drifted_replacement_stops_the_roll_across_a_restart_and_for_longer_ea
         assert!(message.contains("RequirementsDrifted") && message.contains(&end), "{shown}");
         assert_eq!((&shown["status"], &backoff["seconds"]), (&json!("False"), &json!(300)));
         site.wait_said(&site.tag, "ReplacementsBackingOff", &end).await;
-        let explained = site.run(&format!("joiner explain node/{}", old.0)).await.out;
+        let explained = site.explain(&format!("node/{}", old.0)).await;
         assert!(
             explained.contains("ReplacementsBackingOff: ") && explained.contains(&end),
             "{explained}"
@@ -74,9 +74,9 @@ async fn a_drifted_replacement_stops_the_roll_across_a_restart_and_for_longer_ea
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_back_off_that_may_not_be_stored_holds_from_memory() {
-    let site = Site::new(&bare_world().await, V1ALPHA5, "denied").await;
+    let site = Site::new(&simulated_world(), V1ALPHA5, "denied").await;
     let _rule = site
         .proxy
         .on(|it| it.is(Verb::Patch, "provisioners") && it.subresource.is_empty())
@@ -90,9 +90,9 @@ async fn a_back_off_that_may_not_be_stored_holds_from_memory() {
     assert!(!is_leaving(&site.get("nodes", &old.0).await));
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn no_pod_is_evicted_for_a_node_that_is_smaller_than_listed_or_tainted() {
-    let world = bare_world().await;
+    let world = simulated_world();
     let run = async |(tag, flaw, part): (&str, Value, &str)| {
         let site = Site::new(&world, V1, tag).await;
         let joiner = site.start_all().await;
@@ -120,9 +120,9 @@ async fn no_pod_is_evicted_for_a_node_that_is_smaller_than_listed_or_tainted() {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_replacement_that_expires_before_it_boots_stops_the_roll() {
-    let site = Site::new(&bare_world().await, V1, "brief").await;
+    let site = Site::new(&simulated_world(), V1, "brief").await;
     let _joiner = site.start_all().await;
     let (old, pod) = busy_machine(&site, "old", json!({})).await;
     let zone = one_of("topology.kubernetes.io/zone", &["zone-b"]);
@@ -133,9 +133,9 @@ async fn a_replacement_that_expires_before_it_boots_stops_the_roll() {
     assert!(site.evictions_of(&pod).is_empty());
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_failed_drift_check_does_not_undo_a_replacement() {
-    let site = Site::new(&bare_world().await, V1, "error").await;
+    let site = Site::new(&simulated_world(), V1, "error").await;
     let joiner = site.start().await;
     let (old, pod) = busy_machine(&site, "old", json!({})).await;
     site.cloud.set_drift(&site.launched(&old).await, Some("ImageDrifted"));

@@ -122,9 +122,9 @@ async fn a_node_that_had_to_be_bought_after_a_move_is_not_moved_again() {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_replacement_is_not_launched_above_its_ceiling_and_its_move_is_undone() {
-    in_both_versions(async |mut site| {
+    simulate_both_versions(async |mut site| {
         site.settings.min_consolidate_after = Duration::ZERO;
         let _joiner = site.start_all().await;
         let old = site.on_demand_machine("old", "1").await;

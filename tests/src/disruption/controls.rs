@@ -151,9 +151,9 @@ async fn karpenters_settings_are_followed_or_get_one_line() {
     assert!(log.matches("has no effect").count() == 2 && log.contains("created a claim"), "{log}");
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn without_the_gate_no_reserved_offering_is_launched() {
-    let mut site = Site::new(&bare_world().await, V1, "reserved").await;
+    let mut site = Site::new(&simulated_world(), V1, "reserved").await;
     let listed =
         cloudprovider::CloudProvider::instance_types(&site.cloud, &Default::default()).await;
     let cheap = cloudprovider::Offering::new("zone-a", "reserved", 0.001);

@@ -11,9 +11,9 @@ async fn remove_when_empty_for(site: &Site, seconds: u64) {
         .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn the_timer_survives_a_restart_and_used_or_protected_nodes_stay() {
-    in_both_versions(async |site| {
+    simulate_both_versions(async |site| {
         remove_when_empty_for(&site, 3600).await;
         let joiner = site.start_all().await;
         let mut names = Vec::new();
@@ -41,9 +41,9 @@ async fn the_timer_survives_a_restart_and_used_or_protected_nodes_stay() {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_node_that_a_pending_pod_fits_stays_even_without_provisioning() {
-    in_both_versions(async |site| {
+    simulate_both_versions(async |site| {
         let joiner = site.start().await;
         for name in ["a", "b"] {
             site.machine(name, json!({})).await;
@@ -64,9 +64,9 @@ async fn a_node_that_a_pending_pod_fits_stays_even_without_provisioning() {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_node_that_is_not_ready_uses_the_place_that_it_takes_in_the_default_budget() {
-    let site = Site::new(&bare_world().await, V1, "unready").await;
+    let site = Site::new(&simulated_world(), V1, "unready").await;
     let _joiner = site.start_all().await;
     for name in ["a", "b"] {
         site.on_demand_machine(name, "1").await;
@@ -122,7 +122,7 @@ async fn a_group_at_its_minimum_is_read_once_a_pass() {
     world.wait_all("nodeclaims", NODES, |claim| is_true(claim, "Consolidatable")).await;
     // A pass ends with its last listing, and the next begins two seconds later.
     let listings = || proxy.count(|it| it.is(testbed::Verb::List, "nodes"));
-    let (began, before) = (std::time::Instant::now(), listings());
+    let (began, before) = (tokio::time::Instant::now(), listings());
     until("four listings", async || listings() >= before + 4).await;
     assert!(began.elapsed().as_secs() >= 2, "a pass listed the Nodes more than once");
     assert!(!world.list("nodeclaims").await.iter().any(is_deleting));

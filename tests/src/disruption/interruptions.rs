@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use cloudprovider::{DeleteReason, Interruption, InterruptionKind, fake::Method};
-use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::replacement::busy_machine;
@@ -24,7 +23,7 @@ async fn a_spot_node_is_replaced_from_another_offering_despite_its_budget() {
     let initialized = |it: &Value| is_true(it, "Initialized") && !is_deleting(it);
     let usable = world.extremes("nodeclaims", initialized).await;
 
-    let deadline = (Timestamp::now() + Duration::from_mins(30)).as_second().to_string();
+    let deadline = (now() + Duration::from_mins(30)).as_second().to_string();
     let label = json!({"metadata": {"labels": {"joiner/interrupt-at": deadline}}});
     world.patch("nodes", text(&old, "/status/nodeName"), &label).await;
     assert!(world.wait_event(name(&old), "Interrupted").await.contains("(Spot)"));
@@ -37,9 +36,9 @@ async fn a_spot_node_is_replaced_from_another_offering_despite_its_budget() {
     assert_eq!((usable.fewest(), usable.most()), (1, 2));
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_node_is_drained_by_its_deadline_though_its_replacement_never_comes() {
-    in_both_versions(async |mut site| {
+    simulate_both_versions(async |mut site| {
         site.describe_cloud(|info| info.reports_interruptions = true);
         site.settings.interruption_interval = Duration::from_millis(100);
         let _joiner = site.start_all().await;
@@ -47,7 +46,7 @@ async fn a_node_is_drained_by_its_deadline_though_its_replacement_never_comes() 
         site.budget("all", json!({"app": pod})).await;
         let id = site.launched(&old).await;
         let announce = |left| {
-            let deadline = Timestamp::now() + left;
+            let deadline = now() + left;
             site.cloud.set_interruptions(vec![Interruption::new(
                 &id,
                 InterruptionKind::Maintenance,

@@ -22,9 +22,9 @@ fn reasons(site: &Site) -> Vec<Option<DeleteReason>> {
     reasons
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn no_claim_is_made_beyond_the_stock_and_a_released_machine_is_used_again() {
-    in_both_versions(async |site| {
+    simulate_both_versions(async |site| {
         set_stock(&site, Some(2)).await;
         let claims = site.extremes(site.version.claims, |_| true).await;
         let _joiner = site.start_all().await;
@@ -50,9 +50,9 @@ async fn no_claim_is_made_beyond_the_stock_and_a_released_machine_is_used_again(
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn releasing_a_machine_ends_the_wait_of_its_sold_out_offering() {
-    let site = Site::new(&bare_world().await, V1, "release").await;
+    let site = Site::new(&simulated_world(), V1, "release").await;
     set_stock(&site, None).await;
     let _joiner = site.start_all().await;
     let (old, pod) = busy_machine(&site, "old", json!({})).await;

@@ -9,9 +9,9 @@ use testbed::Verb;
 
 use crate::harness::{site::*, *};
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn repair_is_off_by_default_and_stops_when_too_many_nodes_are_unhealthy() {
-    in_both_versions(async |mut site| {
+    simulate_both_versions(async |mut site| {
         let policy = RepairPolicy::new("Ready", ConditionStatus::False, Duration::from_hours(1));
         site.describe_cloud(|info| info.repair_policies = vec![policy]);
         site.settings.repair_toleration = Some(Duration::from_secs(1));
@@ -22,7 +22,7 @@ async fn repair_is_off_by_default_and_stops_when_too_many_nodes_are_unhealthy() 
         }
         let pod = site.run_pod("web", &names[0], json!({})).await;
         site.budget("all", json!({"app": pod})).await;
-        let since = jiff::Timestamp::now() - Duration::from_mins(1);
+        let since = now() - Duration::from_mins(1);
         let unhealthy = json!({"status": {"conditions": [{"type": "Ready", "status": "False", "lastTransitionTime": since}]}});
         site.patch("nodes", &format!("{}/status", names[0]), &unhealthy).await;
         site.wait_gc_passes(5).await;
@@ -55,7 +55,7 @@ async fn repair_gets_the_node_by_name_deletes_first_and_repeats_a_lost_deadline(
     let joiner = site.start().await;
     let (name, _) = site.machine("a", json!({})).await;
     drop(joiner);
-    let since = jiff::Timestamp::now() - Duration::from_mins(1);
+    let since = now() - Duration::from_mins(1);
     let unhealthy = json!({"type": "Ready", "status": "False", "lastTransitionTime": since});
     let proxy = site.plane.proxy().await.unwrap();
     let start = async || {
@@ -83,9 +83,9 @@ async fn repair_gets_the_node_by_name_deletes_first_and_repeats_a_lost_deadline(
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_deadline_that_an_earlier_repair_left_behind_does_not_shorten_a_drain() {
-    let site = Site::new(&bare_world().await, V1, "stale").await;
+    let site = Site::new(&simulated_world(), V1, "stale").await;
     let _joiner = site.start().await;
     let (name, _) = site.machine("a", json!({})).await;
     let pod = site.run_pod("web", &name, json!({})).await;
@@ -94,8 +94,7 @@ async fn a_deadline_that_an_earlier_repair_left_behind_does_not_shorten_a_drain(
     site.patch("nodeclaims", &name, &json!({"metadata": {"annotations": {DEADLINE: created}}}))
         .await;
     let created: jiff::Timestamp = created.parse().unwrap();
-    until("the next second", async || jiff::Timestamp::now().as_second() > created.as_second())
-        .await;
+    until("the next second", async || now().as_second() > created.as_second()).await;
 
     site.delete("nodeclaims", &name).await;
     site.wait_message(&name, "Drained", &budget).await;

@@ -68,9 +68,9 @@ async fn a_failed_replacement_restores_the_node_and_the_next_one_succeeds() {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_node_whose_replacement_other_pods_take_gets_another_and_is_never_restored() {
-    in_both_versions(async |site| {
+    simulate_both_versions(async |site| {
         // The batch lets disruption see the loss before provisioning does.
         let mut settings = site.settings.clone();
         (settings.batch_idle, settings.batch_max) =
@@ -97,9 +97,9 @@ async fn a_node_whose_replacement_other_pods_take_gets_another_and_is_never_rest
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn annotations_pod_budgets_and_a_full_pool_keep_a_drifted_node() {
-    in_both_versions(async |site| {
+    simulate_both_versions(async |site| {
         let _joiner = site.start_all().await;
         let annotated = |key: &str| json!({"metadata": {"annotations": {format!("karpenter.sh/{key}"): "true"}}});
         let mut kept = Vec::new();
@@ -123,7 +123,7 @@ async fn annotations_pod_budgets_and_a_full_pool_keep_a_drifted_node() {
         }
         site.wait_said(&full, blocked(&site), "limit reached for cpu").await;
         site.wait_for("nodes", &full, "to be untainted", |node| !is_leaving(node)).await;
-        let explained = site.run(&format!("joiner explain node/{full}")).await.out;
+        let explained = site.explain(&format!("node/{full}")).await;
         assert!(!explained.contains("Nothing blocks it"), "{explained}");
         assert_eq!(site.claims().await.len(), 5);
         site.assert_nothing_deleted();
@@ -131,9 +131,9 @@ async fn annotations_pod_budgets_and_a_full_pool_keep_a_drifted_node() {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn the_cloud_and_a_vanished_type_drift_a_claim_and_a_bad_budget_holds_it() {
-    let mut site = Site::new(&bare_world().await, V1, "drift").await;
+    let mut site = Site::new(&simulated_world(), V1, "drift").await;
     site.settings.instance_type_grace = Duration::ZERO;
     site.settings.missing_type_timeout = Duration::from_secs(1);
     let never = json!([{"nodes": "1", "schedule": "61 * * * *", "duration": "1h"}]);
@@ -151,7 +151,7 @@ async fn the_cloud_and_a_vanished_type_drift_a_claim_and_a_bad_budget_holds_it()
     site.cloud.set_catalogue(short.clone());
 
     drop(joiner);
-    let (began, joiner) = (std::time::Instant::now(), site.start_all().await);
+    let (began, joiner) = (tokio::time::Instant::now(), site.start_all().await);
     site.wait_reason("nodeclaims", &stale, "Drifted", "ImageDrifted").await;
     site.wait_reason("nodeclaims", &retired, "Drifted", "InstanceTypeNotFound").await;
     assert!(began.elapsed() >= site.settings.missing_type_timeout);
@@ -168,9 +168,9 @@ async fn the_cloud_and_a_vanished_type_drift_a_claim_and_a_bad_budget_holds_it()
     site.wait_none("nodeclaims").await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_label_that_an_agent_puts_on_a_node_is_not_drift() {
-    in_both_versions(async |site| {
+    simulate_both_versions(async |site| {
         let _joiner = site.start_all().await;
         let slow = json!({"metadata": {"labels": {"example.com/disk": "slow"}}});
         let (labelled, _) = site.machine("labelled", json!({})).await;
@@ -187,9 +187,9 @@ async fn a_label_that_an_agent_puts_on_a_node_is_not_drift() {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn expiry_is_forceful_unless_a_pool_makes_it_graceful() {
-    in_both_versions(async |site| {
+    simulate_both_versions(async |site| {
         let graceful = json!({"metadata": {"annotations": {"joiner/expiry": "graceful"}}});
         site.patch(site.version.pools, &site.tag, &graceful).await;
         let joiner = site.start().await;
@@ -218,10 +218,10 @@ async fn expiry_is_forceful_unless_a_pool_makes_it_graceful() {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn an_expired_machine_goes_once_a_replacement_that_will_last_is_initialized() {
     let class = Class("aged.example.com", "Class");
-    let site = Site::of_class(&bare_world().await, V1ALPHA5, "aged", class).await;
+    let site = Site::of_class(&simulated_world(), V1ALPHA5, "aged", class).await;
     site.create(&with(V1ALPHA5.pool("lasting", class), json!({"spec": {"weight": 10}}))).await;
     let _joiner = site.start_all().await;
     let (old, _) = site.machine("old", json!({})).await;

@@ -9,9 +9,9 @@ use testbed::{Request, Verb};
 
 use crate::harness::{site::*, *};
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn the_lifecycle_survives_a_refusal_of_every_kind_of_request() {
-    let world = bare_world().await;
+    let world = simulated_world();
     let scenario = async |version: Version, code: u16| {
         let site = Site::new(&world, version, &format!("{}-{code}", version.name)).await;
         // Each kind of request is refused the first time and the third. Events are not repeated.
@@ -38,9 +38,9 @@ async fn the_lifecycle_survives_a_refusal_of_every_kind_of_request() {
     join_all(cases.map(|(version, code)| scenario(version, code))).await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_silent_patch_or_watch_times_out_and_work_goes_on() {
-    in_both_versions(async |mut site| {
+    simulate_both_versions(async |mut site| {
         site.settings.request_timeout = Duration::from_secs(3);
         site.settings.watch_timeout = Duration::from_secs(2);
         let claims = site.version.claims;
@@ -57,9 +57,9 @@ async fn a_silent_patch_or_watch_times_out_and_work_goes_on() {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn nothing_is_destroyed_from_a_cache_that_has_silently_gone_stale() {
-    in_both_versions(async |mut site| {
+    simulate_both_versions(async |mut site| {
         site.settings.watch_timeout = NEVER;
         let (claims, _joiner) = (site.version.claims, site.start().await);
         let name = site.claim("a", json!({})).await;

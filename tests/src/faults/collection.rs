@@ -10,9 +10,9 @@ use crate::harness::{interceptor::Side, site::*, *};
 /// Enough passes for a newly launched claim to be past its grace period and checked.
 const PAST_THE_GRACE: usize = 9;
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn listings_that_are_empty_partial_or_failing_delete_nothing() {
-    in_both_versions(async |site| {
+    simulate_both_versions(async |site| {
         let _joiner = site.start().await;
         let names: Vec<_> = (0..20).map(|index| index.to_string()).collect();
         join_all(names.iter().map(|name| site.machine(name, json!({})))).await;
@@ -33,9 +33,9 @@ async fn listings_that_are_empty_partial_or_failing_delete_nothing() {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_claim_with_a_ready_node_stays_though_its_instance_is_not_found() {
-    in_both_versions(async |site| {
+    simulate_both_versions(async |site| {
         let _joiner = site.start().await;
         let (name, id) = site.machine("a", json!({})).await;
         site.cloud.remove(&id);
@@ -47,9 +47,9 @@ async fn a_claim_with_a_ready_node_stays_though_its_instance_is_not_found() {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_claim_whose_node_was_removed_by_force_stops_counting_and_goes_after_a_grace() {
-    in_both_versions(async |mut site| {
+    simulate_both_versions(async |mut site| {
         let joiner = site.start().await;
         let (name, id) = site.machine("a", json!({})).await;
         site.wait_total(1).await;
@@ -126,9 +126,9 @@ async fn collection_keeps_every_instance_that_may_have_an_owner() {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn an_interrupted_collection_leaves_no_node_behind() {
-    in_both_versions(async |site| {
+    simulate_both_versions(async |site| {
         let name = site.named("orphan");
         site.create(&booted(&name, &site.plant("orphan", Some(CLUSTER_ID), Some("gone")))).await;
         let refusal = site.proxy.on(|it| it.is(Verb::Delete, "nodes")).once().fail(500);
@@ -141,9 +141,9 @@ async fn an_interrupted_collection_leaves_no_node_behind() {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn two_clusters_in_one_cloud_account_leave_each_other_alone() {
-    let worlds = [bare_world().await, bare_world().await];
+    let worlds = [simulated_world(), simulated_world()];
     let scenario = async |version: Version| {
         let first = Site::new(&worlds[0], version, version.name).await;
         let mut second = Site::new(&worlds[1], version, version.name).await;

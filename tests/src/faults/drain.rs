@@ -61,9 +61,9 @@ async fn each_tier_waits_for_the_one_before_and_the_instance_for_its_volume() {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_late_eviction_does_not_evict_a_new_pod_of_the_same_name() {
-    in_both_versions(async |site| {
+    simulate_both_versions(async |site| {
         let _joiner = site.start().await;
         let (name, _) = site.machine("a", json!({})).await;
         let pod = site.run_pod("web-0", &name, json!({})).await;
@@ -82,9 +82,9 @@ async fn a_late_eviction_does_not_evict_a_new_pod_of_the_same_name() {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_blocked_drain_names_the_pod_and_what_holds_it() {
-    in_both_versions(async |site| {
+    simulate_both_versions(async |site| {
         let _joiner = site.start().await;
         let (name, _) = site.machine("a", json!({})).await;
         let protection =
@@ -114,11 +114,11 @@ async fn a_blocked_drain_names_the_pod_and_what_holds_it() {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn the_deadline_holds_for_every_tier_and_volume_across_a_restart() {
     const PERIOD: i64 = 12;
     const GRACE: u32 = 3;
-    let site = Site::new(&bare_world().await, V1, "v1").await;
+    let site = Site::new(&simulated_world(), V1, "v1").await;
     let joiner = site.start().await;
     let period = json!({"spec": {"terminationGracePeriod": format!("{PERIOD}s")}});
     let (name, _) = site.machine("a", period).await;
@@ -152,9 +152,9 @@ async fn the_deadline_holds_for_every_tier_and_volume_across_a_restart() {
     }
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn pods_and_volumes_that_the_cache_has_not_seen_hold_the_instance() {
-    in_both_versions(async |mut site| {
+    simulate_both_versions(async |mut site| {
         site.settings.watch_timeout = NEVER;
         let (claims, _joiner) = (site.version.claims, site.start().await);
         let (name, _) = site.machine("a", json!({})).await;

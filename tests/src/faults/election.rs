@@ -1,13 +1,11 @@
 //! One process acts at a time.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use serde_json::{Value, json};
 use testbed::{Proxy, Request, Verb};
+use tokio::time::Instant;
 
 use crate::harness::{interceptor::Interceptor, site::*, *};
 
@@ -43,9 +41,9 @@ async fn launch_claims(world: &World, name: &str) {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_leader_that_is_cut_off_stops_before_the_standby_starts() {
-    in_both_versions(async |mut site| {
+    simulate_both_versions(async |mut site| {
         site.settings.lease_duration = Duration::from_secs(6);
         // Listing the cloud needs no API server, so it shows when each process acts.
         site.settings.gc_interval = Duration::from_millis(20);
@@ -115,10 +113,10 @@ async fn a_warm_standby_takes_over_when_the_leader_releases_on_sigterm() {
     assert_eq!(VERSIONS.iter().map(relists).sum::<usize>(), 0);
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_client_go_lease_expires_by_the_local_clock_despite_clock_skew() {
     const SECONDS: u64 = 8;
-    in_both_versions(async |mut site| {
+    simulate_both_versions(async |mut site| {
         site.settings.lease_duration = Duration::from_secs(3);
         let year = if site.version == V1 { 2001 } else { 2999 };
         let stamp = |turn: u32| json!(format!("{year}-01-01T00:00:00.{turn:06}Z"));

@@ -21,9 +21,9 @@ async fn crash_after_create(site: &Site) -> (String, String) {
     (name, site.instance_ids().remove(0))
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn an_instance_made_just_before_a_crash_is_adopted() {
-    in_both_versions(async |site| {
+    simulate_both_versions(async |site| {
         let (name, id) = crash_after_create(&site).await;
         let _joiner = site.start().await;
         assert_eq!(site.launched(&name).await, id);
@@ -32,9 +32,9 @@ async fn an_instance_made_just_before_a_crash_is_adopted() {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_claim_whose_instance_vanished_before_its_status_was_written_goes_after_the_grace() {
-    in_both_versions(async |mut site| {
+    simulate_both_versions(async |mut site| {
         (site.settings.launch_timeout, site.settings.gc_interval) = (NEVER, NEVER);
         let refusal = site.proxy.on(|it| it.subresource == "status").fail(500);
         let (joiner, name) = (site.start().await, site.claim("a", json!({})).await);
@@ -53,9 +53,9 @@ async fn a_claim_whose_instance_vanished_before_its_status_was_written_goes_afte
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn an_unrecorded_instance_goes_with_its_deleted_claim() {
-    in_both_versions(async |mut site| {
+    simulate_both_versions(async |mut site| {
         // Garbage collection would hide a leaked instance.
         site.settings.gc_interval = NEVER;
         let (name, id) = crash_after_create(&site).await;
@@ -69,9 +69,9 @@ async fn an_unrecorded_instance_goes_with_its_deleted_claim() {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_reset_launched_condition_is_repaired_without_a_launch() {
-    in_both_versions(async |site| {
+    simulate_both_versions(async |site| {
         let _joiner = site.start().await;
         let (name, id) = site.machine("a", json!({})).await;
         let reset = |claim: &mut Value| {
@@ -86,9 +86,9 @@ async fn a_reset_launched_condition_is_repaired_without_a_launch() {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_machine_that_boots_after_an_error_or_a_timeout_is_adopted() {
-    in_both_versions(async |site| {
+    simulate_both_versions(async |site| {
         site.cloud.fail_after_effect(Method::Create, Error::other("the reply was lost"));
         site.provider.hang(Method::Create, 1, Side::After);
         let _joiner = site.start().await;
@@ -101,9 +101,9 @@ async fn a_machine_that_boots_after_an_error_or_a_timeout_is_adopted() {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_cloud_that_is_not_idempotent_is_only_asked_while_an_outcome_is_unknown() {
-    in_both_versions(async |mut site| {
+    simulate_both_versions(async |mut site| {
         site.settings.gc_interval = NEVER;
         site.describe_cloud(|info| info.call_timeout = NEVER);
         let _joiner = site.start().await;
@@ -132,9 +132,9 @@ async fn a_cloud_that_is_not_idempotent_is_only_asked_while_an_outcome_is_unknow
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_launch_is_repeated_once_the_first_must_have_ended_and_a_duplicate_is_collected() {
-    in_both_versions(async |site| {
+    simulate_both_versions(async |site| {
         site.cloud.fail(Method::Create, Error::other("gateway timeout"));
         let _joiner = site.start().await;
         let (name, id) = site.machine("a", json!({})).await;
@@ -154,9 +154,9 @@ async fn a_launch_is_repeated_once_the_first_must_have_ended_and_a_duplicate_is_
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn an_attempt_that_could_not_be_recorded_is_not_waited_for() {
-    in_both_versions(async |site| {
+    simulate_both_versions(async |site| {
         site.describe_cloud(|info| info.call_timeout = NEVER);
         let claims = site.version.claims;
         let refusal = site.proxy.on(move |it| it.is(Verb::Patch, claims)).once().fail(500);
@@ -195,9 +195,9 @@ async fn claims_restored_from_a_backup_adopt_their_instances() {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn an_instance_that_is_being_created_keeps_its_offering_whatever_the_catalogue_says() {
-    in_both_versions(async |site| {
+    simulate_both_versions(async |site| {
         site.cloud.set_creation_time(NEVER);
         let _joiner = site.start().await;
         let name = site.claim("a", json!({})).await;
@@ -220,16 +220,16 @@ async fn an_instance_that_is_being_created_keeps_its_offering_whatever_the_catal
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_claim_times_out_though_its_writes_are_refused_unless_its_node_is_ready() {
-    in_both_versions(async |mut site| {
+    simulate_both_versions(async |mut site| {
         (site.settings.launch_timeout, site.settings.gc_interval) = (Duration::from_secs(1), NEVER);
         let claims = site.version.claims;
         let is_refused = move |it: &Request| {
             it.is(Verb::Patch, claims) && (it.subresource == "status" || it.name.ends_with("all"))
         };
         let refusal = site.proxy.on(is_refused).fail(422);
-        let attempted = json!({"annotations": {"joiner/launch-attempt": jiff::Timestamp::now()}});
+        let attempted = json!({"annotations": {"joiner/launch-attempt": now()}});
         let ready = site.claim("ready", json!({"metadata": attempted})).await;
         let uid = text(&site.get_claim(&ready).await, "/metadata/uid").to_owned();
         let id = site.plant("ready", Some(CLUSTER_ID), Some(&uid));
@@ -249,10 +249,10 @@ async fn a_claim_times_out_though_its_writes_are_refused_unless_its_node_is_read
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_throttled_call_did_nothing_and_is_repeated_after_its_delay() {
     const DELAY: Duration = Duration::from_secs(2);
-    in_both_versions(async |site| {
+    simulate_both_versions(async |site| {
         // An attempt of unknown outcome would hold up the claim for this long.
         site.describe_cloud(|info| info.call_timeout = NEVER);
         let methods = [Method::Create, Method::Delete, Method::List];
@@ -273,9 +273,9 @@ async fn a_throttled_call_did_nothing_and_is_repeated_after_its_delay() {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn launch_chooses_by_what_the_pools_kubelets_leave_allocatable() {
-    let site = Site::new(&bare_world().await, V1ALPHA5, "reserved").await;
+    let site = Site::new(&simulated_world(), V1ALPHA5, "reserved").await;
     let kubelet = json!({"spec": {"kubeletConfiguration": {"kubeReserved": {"cpu": "1"}}}});
     site.patch("provisioners", &site.tag, &kubelet).await;
     let _joiner = site.start().await;

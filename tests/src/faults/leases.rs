@@ -15,9 +15,9 @@ fn is_held(lease: &Value) -> bool {
     lease["spec"]["holderIdentity"] != ""
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_leader_whose_cache_stays_stale_releases_its_lease_and_takes_it_again() {
-    let mut site = Site::new(&bare_world().await, V1, "stale").await;
+    let mut site = Site::new(&simulated_world(), V1, "stale").await;
     site.settings.lease_duration = Duration::from_secs(3);
     let operator = site.operator().leader_election(site.proxy.client(), "default", Some("l"));
     let _joiner = Embedded::start(operator).await;

@@ -1,14 +1,12 @@
 //! Faults in bulk. These run small unless `JOINER_FULL_SIZE=1`.
 
-use std::{
-    collections::HashSet,
-    time::{Duration, Instant},
-};
+use std::{collections::HashSet, time::Duration};
 
 use cloudprovider::{Error, fake::Method};
 use futures::{StreamExt, future::join_all, stream};
 use serde_json::json;
 use testbed::{Request, Verb};
+use tokio::time::Instant;
 
 use crate::harness::{site::*, *};
 
@@ -20,11 +18,11 @@ async fn times(count: usize, make: impl AsyncFn(usize)) {
     stream::iter(0..count).for_each_concurrent(8, |index| make(index)).await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_drain_that_a_budget_blocks_backs_off_and_holds_up_no_other() {
     const RETRIES_PER_SECOND: f64 = 40.0;
     let count = size(40, 200);
-    in_both_versions(async |site| {
+    simulate_both_versions(async |site| {
         let _joiner = site.start().await;
         let (blocked, _) = site.machine("blocked", json!({})).await;
         let (free, _) = site.machine("free", json!({})).await;
@@ -100,10 +98,10 @@ async fn memory_and_metric_series_level_off_over_bursts_of_claims() {
     assert!(memory < early_memory + early_memory / 4, "{levels:?}");
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn failing_launches_make_few_short_events_and_an_idle_cluster_sees_only_leases() {
     let count = size(120, 500);
-    in_both_versions(async |site| {
+    simulate_both_versions(async |site| {
         site.describe_cloud(|info| info.idempotent = true);
         times(count, async |index| drop(site.claim(&index.to_string(), json!({})).await)).await;
         for failure in 0..2 * count {

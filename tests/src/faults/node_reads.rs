@@ -7,9 +7,9 @@ use testbed::{Request, Verb};
 
 use crate::harness::{site::*, *};
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn collection_gets_a_node_by_name_and_lists_only_if_it_may_not() {
-    let world = bare_world().await;
+    let world = simulated_world();
     let scenario = async |tag: &str, may_get: bool| {
         let mut site = Site::new(&world, V1, tag).await;
         site.settings.watch_timeout = NEVER;
@@ -41,9 +41,9 @@ async fn collection_gets_a_node_by_name_and_lists_only_if_it_may_not() {
     tokio::join!(scenario("new-role", true), scenario("old-role", false));
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_timeout_gets_the_claims_node_by_name() {
-    let mut site = Site::new(&bare_world().await, V1, "timeout").await;
+    let mut site = Site::new(&simulated_world(), V1, "timeout").await;
     site.settings.watch_timeout = NEVER;
     site.settings.initialization_timeout = Some(Duration::from_secs(1));
     let _joiner = site.start().await;

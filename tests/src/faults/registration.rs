@@ -11,9 +11,9 @@ fn writes_taints(request: &Request) -> bool {
     request.is(Verb::Patch, "nodes") && request.body.pointer("/spec/taints").is_some()
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_startup_taint_stays_away_after_a_crash_during_registration() {
-    in_both_versions(async |site| {
+    simulate_both_versions(async |site| {
         let joiner = site.start().await;
         let name = site.claim("a", json!({"spec": {"startupTaints": [taint("agent")]}})).await;
         let id = site.launched(&name).await;
@@ -36,9 +36,9 @@ async fn a_startup_taint_stays_away_after_a_crash_during_registration() {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn what_another_controller_adds_during_a_node_patch_survives() {
-    in_both_versions(async |site| {
+    simulate_both_versions(async |site| {
         let _joiner = site.start().await;
         let name = site.claim("a", json!({"spec": {"taints": [taint("dedicated")]}})).await;
         let id = site.launched(&name).await;
@@ -61,9 +61,9 @@ async fn what_another_controller_adds_during_a_node_patch_survives() {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_node_that_never_initializes_names_its_blocker_and_goes_after_the_timeout() {
-    in_both_versions(async |mut site| {
+    simulate_both_versions(async |mut site| {
         let gpu = "example.com/gpu";
         let mut sold = cloudprovider::InstanceType::new(
             "gpu",
@@ -98,9 +98,9 @@ async fn a_node_that_never_initializes_names_its_blocker_and_goes_after_the_time
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_claim_times_out_though_its_node_cannot_be_patched() {
-    in_both_versions(async |mut site| {
+    simulate_both_versions(async |mut site| {
         let joiner = site.start().await;
         let name = site.claim("a", json!({})).await;
         let id = site.launched(&name).await;
@@ -124,9 +124,9 @@ async fn a_claim_times_out_though_its_node_cannot_be_patched() {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_node_gets_no_startup_taint_back_and_all_labels_when_it_registers_again() {
-    in_both_versions(async |mut site| {
+    simulate_both_versions(async |mut site| {
         site.settings.gc_grace = NEVER;
         let _joiner = site.start().await;
         let name = site.claim("a", json!({"spec": {"startupTaints": [taint("agent")]}})).await;

@@ -8,9 +8,9 @@ use testbed::{Request, Verb};
 
 use crate::harness::{site::*, *};
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_node_whose_instance_is_gone_is_not_drained() {
-    in_both_versions(async |mut site| {
+    simulate_both_versions(async |mut site| {
         site.settings.gc_interval = NEVER;
         let _joiner = site.start().await;
         let (name, id) = site.machine("a", json!({})).await;
@@ -25,9 +25,9 @@ async fn a_node_whose_instance_is_gone_is_not_drained() {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_node_without_claim_or_instance_is_released_though_the_watch_drops() {
-    in_both_versions(async |mut site| {
+    simulate_both_versions(async |mut site| {
         site.settings.gc_interval = NEVER;
         let _joiner = site.start().await;
         let of_nodes = |request: &Request| request.resource == "nodes";
@@ -49,9 +49,9 @@ async fn a_node_without_claim_or_instance_is_released_though_the_watch_drops() {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn delete_is_repeated_and_finalizers_stay_until_the_instance_is_gone() {
-    in_both_versions(async |site| {
+    simulate_both_versions(async |site| {
         site.provider.ignore_deletes(1);
         site.cloud.set_deletion_time(NEVER);
         let _joiner = site.start().await;
@@ -75,7 +75,7 @@ async fn delete_is_repeated_and_finalizers_stay_until_the_instance_is_gone() {
 /// Simulates a launch that Joiner began before it stopped, and whose machine reuses an old provider
 /// ID. Returns the new claim and its instance.
 async fn launch_with_reused_id(site: &Site, id: &str) -> (String, Instance) {
-    let attempt = json!({"joiner/launch-attempt": jiff::Timestamp::now()});
+    let attempt = json!({"joiner/launch-attempt": now()});
     let new = site.claim("new", json!({"metadata": {"annotations": attempt}})).await;
     let mut instance = site.cloud.remove(id).unwrap();
     instance.claim_uid = Some(text(&site.get_claim(&new).await, "/metadata/uid").into());
@@ -85,9 +85,9 @@ async fn launch_with_reused_id(site: &Site, id: &str) -> (String, Instance) {
     (new, instance)
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_new_machine_that_gets_a_deleted_ones_id_survives() {
-    in_both_versions(async |mut site| {
+    simulate_both_versions(async |mut site| {
         site.settings.gc_grace = NEVER;
         site.cloud.set_deletion_time(NEVER);
         let joiner = site.start().await;
@@ -110,9 +110,9 @@ async fn a_new_machine_that_gets_a_deleted_ones_id_survives() {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn deleting_an_unregistered_node_keeps_a_new_instance_that_reuses_its_id() {
-    in_both_versions(async |mut site| {
+    simulate_both_versions(async |mut site| {
         (site.settings.gc_grace, site.settings.gc_interval) = (NEVER, NEVER);
         site.cloud.set_deletion_time(NEVER);
         let (claims, joiner) = (site.version.claims, site.start().await);
@@ -141,9 +141,9 @@ async fn deleting_an_unregistered_node_keeps_a_new_instance_that_reuses_its_id()
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn an_instance_that_the_cloud_does_not_show_yet_is_not_treated_as_deleted() {
-    in_both_versions(async |mut site| {
+    simulate_both_versions(async |mut site| {
         (site.settings.gc_grace, site.settings.gc_interval) = (NEVER, NEVER);
         let _joiner = site.start().await;
         let name = site.claim("a", json!({})).await;

@@ -11,8 +11,10 @@ impl Site {
     /// An operator with every controller, and timers that suit a test.
     pub(crate) fn full_operator(&self) -> controllers::Builder {
         let mut settings = self.settings.clone();
-        (settings.batch_idle, settings.batch_max) = (Duration::ZERO, Duration::ZERO);
-        settings.min_empty_time = Duration::ZERO;
+        if !is_virtual() {
+            (settings.batch_idle, settings.batch_max) = (Duration::ZERO, Duration::ZERO);
+            settings.min_empty_time = Duration::ZERO;
+        }
         let added = [Controller::Provisioning, Controller::Disruption];
         self.operator().controllers(added).settings(settings)
     }

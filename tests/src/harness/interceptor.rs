@@ -1,13 +1,12 @@
 //! A provider wrapper that can block any call, and that does not hide a repeated create.
 
-use std::time::Instant;
-
 use cloudprovider::{
     Catalogue, CloudProvider, CreateRequest, Error, Instance, InstanceRef, LaunchContext,
     ProviderInfo, async_trait,
     fake::{Fake, Method},
 };
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 /// Whether a call is blocked before or after it takes effect.
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -5,6 +5,7 @@ mod extremes;
 mod fleet;
 pub(crate) mod interceptor;
 mod objects;
+mod plane;
 mod programs;
 mod progress;
 pub(crate) mod site;
@@ -24,18 +25,23 @@ use tracing_subscriber::{
 };
 
 use self::progress::{Remaining, until_stalled};
-pub(crate) use self::{extremes::Extremes, objects::*, programs::*, upstream::*};
+pub(crate) use self::{extremes::Extremes, objects::*, plane::*, programs::*, upstream::*};
 
-/// Long enough for a machine that is busy with other tests. A passing test never waits it out.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// A passing test never waits this out. In real time it suits a machine that is busy with other
+/// tests. In virtual time it has two passes of garbage collection, and ends before the five minutes
+/// after which Joiner's timeouts and periodic checks could make up for a missed change.
+fn patience() -> Duration {
+    Duration::from_secs(if is_virtual() { 285 } else { 120 })
+}
 
 /// Repeats `check` until it gives `true`, `Some` or `Ok`.
 pub(crate) async fn until<O: Outcome>(what: &str, check: impl AsyncFnMut() -> O) -> O::Value {
-    testbed::eventually(what, PATIENCE, check).await.unwrap_or_else(|error| panic!("{error}"))
+    testbed::eventually(what, patience(), check).await.unwrap_or_else(|error| panic!("{error}"))
 }
 
+/// A control plane, which is real or [in memory](World::in_memory).
 pub(crate) struct World {
-    pub(crate) plane: ControlPlane,
+    pub(crate) plane: Plane,
     client: kube::Client,
 }
 
@@ -65,7 +71,7 @@ impl World {
     /// Starts `plane`, and adds the kwok class `default` if it has that CRD.
     pub(crate) async fn on(plane: testbed::Builder) -> Self {
         let plane = plane.start().await.unwrap_or_else(|error| panic!("{error}"));
-        let world = Self { client: plane.client(), plane };
+        let world = Self { client: plane.client(), plane: Plane::Real(plane.into()) };
         let class = json!({"apiVersion": "karpenter.kwok.sh/v1alpha1", "kind": "KWOKNodeClass", "metadata": {"name": "default"}});
         if let Err(refusal) = world.try_create(&class).await {
             assert_eq!(refusal.code, 404, "{refusal:?}");
@@ -119,14 +125,14 @@ impl World {
     /// Waits until there are exactly `count` objects and all pass `test`, and returns them.
     ///
     /// The time that many objects take depends on the machine and on the other tests, so this gives
-    /// up only when a whole [`PATIENCE`] brings them no closer.
+    /// up only when a whole [`patience`] brings them no closer.
     pub(crate) async fn wait_all(
         &self,
         resource: &str,
         count: usize,
         test: impl Fn(&Value) -> bool,
     ) -> Vec<Value> {
-        until_stalled(&format!("{count} {resource}"), PATIENCE, async || {
+        until_stalled(&format!("{count} {resource}"), patience(), async || {
             let began = Instant::now();
             let all = self.list(resource).await;
             let odd: Vec<_> = all.iter().filter(|object| !test(object)).collect();
@@ -160,9 +166,12 @@ impl World {
     }
 }
 
-/// Timers short enough for tests.
+/// The defaults in virtual time, and in real time timers that are short enough for tests.
 pub(crate) fn quick_settings() -> Settings {
     let mut settings = Settings::default();
+    if is_virtual() {
+        return settings;
+    }
     settings.gc_interval = Duration::from_millis(300);
     settings.gc_grace = Duration::from_secs(1);
     settings.min_drain_time = Duration::ZERO;

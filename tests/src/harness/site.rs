@@ -17,7 +17,7 @@ use testbed::{Component, Proxy, Request, Verb};
 use super::{interceptor::Interceptor, *};
 
 /// An interval after which nothing happens again within a test.
-pub(crate) const NEVER: Duration = Duration::from_hours(1);
+pub(crate) const NEVER: Duration = Duration::from_hours(24);
 
 /// A control plane that needs no controller manager to admit pods and to untaint Nodes.
 pub(crate) async fn bare_world() -> Rc<World> {
@@ -31,6 +31,17 @@ pub(crate) async fn in_both_versions(scenario: impl AsyncFn(Site)) {
     let run =
         async |version: Version| scenario(Site::new(&world, version, version.name).await).await;
     join_all(VERSIONS.map(run)).await;
+}
+
+pub(crate) fn simulated_world() -> Rc<World> {
+    Rc::new(World::in_memory())
+}
+
+/// Runs `scenario` for one API version and then for the other, each in memory.
+pub(crate) async fn simulate_both_versions(scenario: impl AsyncFn(Site)) {
+    for version in VERSIONS {
+        scenario(Site::new(&simulated_world(), version, version.name).await).await;
+    }
 }
 
 pub(crate) struct Site {
@@ -199,7 +210,9 @@ impl Site {
 
     /// Waits until the garbage collector has begun and ended so many passes from now.
     pub(crate) async fn wait_gc_passes(&self, passes: usize) {
-        self.wait_calls(Method::List, passes + 1).await;
+        for _ in 0..=passes {
+            self.wait_calls(Method::List, 1).await;
+        }
     }
 
     /// Creates a running pod that stops at once, unless `extra` gives it grace. Returns its name.

@@ -186,9 +186,9 @@ async fn a_scripts_machine_is_not_lost_when_the_cluster_id_changes() {
     assert_eq!(machines(&script.path("cloud")), [script.path(&format!("cloud/vm-{uid}.json"))]);
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_machine_is_not_lost_when_the_cluster_id_changes() {
-    in_both_versions(async |site| {
+    simulate_both_versions(async |site| {
         let (claims, joiner) = (site.version.claims, site.start().await);
         let (recorded, _) = site.machine("recorded", json!({})).await;
         let (unrecorded, id) = site.machine("unrecorded", json!({})).await;
@@ -233,9 +233,9 @@ impl RegistrationHook for Fragile {
     }
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_panic_or_a_bad_label_from_a_provider_or_a_hook_stops_nothing_else() {
-    in_both_versions(async |site| {
+    simulate_both_versions(async |site| {
         let hook = Arc::new(Fragile::default());
         let _joiner = Embedded::start(site.operator().registration_hook(hook.clone())).await;
         let cursed = site.claim("cursed", json!({})).await;

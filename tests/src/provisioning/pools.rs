@@ -1,9 +1,10 @@
 //! A pool's status, its handling of launch failures, and static pools.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use cloudprovider::{Error, fake::Method};
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use crate::harness::{site::*, *};
 
@@ -54,9 +55,9 @@ async fn a_clouds_label_that_no_type_defines_is_reported_and_the_pool_still_laun
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn later_claims_avoid_offerings_without_capacity() {
-    in_both_versions(async |site| {
+    simulate_both_versions(async |site| {
         let _joiner = site.start_all().await;
         for _ in 0..4 {
             site.cloud.fail(Method::Create, Error::InsufficientCapacity("sold out".into()));
@@ -78,9 +79,9 @@ async fn later_claims_avoid_offerings_without_capacity() {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_pool_whose_nodes_never_initialize_backs_off_and_holds_up_no_other() {
-    in_both_versions(async |mut site| {
+    simulate_both_versions(async |mut site| {
         site.settings.initialization_timeout = Some(Duration::from_millis(100));
         site.edit_template(json!({"startupTaints": [taint("agent")]})).await;
         let _joiner = site.start_all().await;

@@ -1,11 +1,12 @@
 //! Machines, kubelets and a scheduler that do not do what the plan expects.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use cloudprovider::{CloudProvider, Error, InstanceType, fake::Method};
 use controllers::Controller;
 use serde_json::{Value, json};
 use testbed::Verb;
+use tokio::time::Instant;
 
 use crate::{
     harness::{site::*, *},
@@ -72,9 +73,9 @@ fn with_taint(key: &str) -> Value {
     json!({"spec": {"taints": [taint(key)]}})
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_type_that_is_smaller_than_listed_costs_one_machine_even_across_a_restart() {
-    in_both_versions(async |site| {
+    simulate_both_versions(async |site| {
         let joiner = site.start_all().await;
         let pod = site.pending_pod("web", "1900m").await;
         let first = site.boot_next(&[], json!({"status": {"allocatable": {"cpu": "1800m"}}})).await;
@@ -100,9 +101,9 @@ async fn a_type_that_is_smaller_than_listed_costs_one_machine_even_across_a_rest
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_node_without_network_is_still_starting() {
-    in_both_versions(async |site| {
+    simulate_both_versions(async |site| {
         let _joiner = site.start_all().await;
         site.pending_pod("web", "1").await;
         let claim = site.boot_next(&[], with_taint("node.kubernetes.io/network-unavailable")).await;
@@ -113,9 +114,9 @@ async fn a_node_without_network_is_still_starting() {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn an_undeclared_taint_is_named_and_the_back_off_outlasts_a_restart() {
-    in_both_versions(async |mut site| {
+    simulate_both_versions(async |mut site| {
         site.settings.scheduling_timeout = Duration::from_secs(1);
         let joiner = site.start_all().await;
         let pod = site.pending_pod("web", "1").await;
@@ -194,9 +195,9 @@ async fn a_pod_without_a_local_volume_gets_one_new_node_and_then_a_reason() {
     assert_eq!(site.claims().await.len(), 3);
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_static_pool_sets_a_sold_out_offering_aside() {
-    let site = Site::new(&bare_world().await, V1, "static").await;
+    let site = Site::new(&simulated_world(), V1, "static").await;
     site.edit_catalogue(|it| it.offerings.truncate(usize::from(it.name == "small"))).await;
     for _ in 0..100 {
         site.cloud.fail(Method::Create, Error::InsufficientCapacity("sold out".into()));
@@ -213,9 +214,9 @@ async fn a_static_pool_sets_a_sold_out_offering_aside() {
     assert_eq!((site.claims().await.len(), site.asked_for().len()), (0, 5));
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn after_a_claim_times_out_the_next_one_tries_another_offering() {
-    in_both_versions(async |mut site| {
+    simulate_both_versions(async |mut site| {
         site.settings.launch_timeout = Duration::from_secs(2);
         for _ in 0..100 {
             site.cloud.fail(Method::Create, Error::other("the zone is down"));
@@ -232,9 +233,9 @@ async fn after_a_claim_times_out_the_next_one_tries_another_offering() {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn max_pods_limits_the_pods_that_are_planned_on_a_node() {
-    let site = Site::new(&bare_world().await, V1ALPHA5, "few").await;
+    let site = Site::new(&simulated_world(), V1ALPHA5, "few").await;
     site.edit_template(json!({"kubeletConfiguration": {"maxPods": 4}})).await;
     for index in 0..12 {
         site.pending_pod(&index.to_string(), "10m").await;
@@ -244,9 +245,9 @@ async fn max_pods_limits_the_pods_that_are_planned_on_a_node() {
     site.wait_all("machines", 3, |it| it["status"]["allocatable"]["pods"] == "4").await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn the_first_node_fills_a_gap_in_the_catalogue() {
-    let site = Site::new(&bare_world().await, V1, "gap").await;
+    let site = Site::new(&simulated_world(), V1, "gap").await;
     let agent = json!({"name": "main", "image": "none", "resources": {"requests": {"ephemeral-storage": "1Gi"}}});
     let daemon = deployment("agent", 0, "0", json!({"containers": [agent]}));
     site.create(&with(daemon, json!({"kind": "DaemonSet", "spec": {"replicas": null}}))).await;
@@ -263,9 +264,9 @@ async fn the_first_node_fills_a_gap_in_the_catalogue() {
     assert_eq!(site.type_of(&site.wait_new_claim(&[&first]).await).await, "large");
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_pool_whose_claims_get_server_errors_holds_up_no_other() {
-    in_both_versions(async |site| {
+    simulate_both_versions(async |site| {
         let broken = site.second_pool(json!({})).await;
         let webhook = site.proxy.on(site.creates_claim_of(&broken)).fail(500);
         let _joiner = site.start_all().await;
@@ -284,9 +285,9 @@ async fn a_pool_whose_claims_get_server_errors_holds_up_no_other() {
     .await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_static_pool_whose_claims_got_server_errors_ends_with_its_replicas() {
-    let site = Site::new(&bare_world().await, V1, "replicas").await;
+    let site = Site::new(&simulated_world(), V1, "replicas").await;
     let broken = site.second_pool(json!({"replicas": 3})).await;
     let webhook = site.proxy.on(site.creates_claim_of(&broken)).fail(500);
     let _joiner = site.start_all().await;
@@ -302,9 +303,9 @@ async fn a_static_pool_whose_claims_got_server_errors_ends_with_its_replicas() {
     assert_eq!(names.collect::<std::collections::BTreeSet<_>>().len(), 3);
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn the_pods_of_a_claim_that_keeps_getting_server_errors_go_to_another_pool() {
-    let site = Site::new(&bare_world().await, V1, "patient").await;
+    let site = Site::new(&simulated_world(), V1, "patient").await;
     let broken = site.second_pool(json!({"weight": 10})).await;
     let _webhook = site.proxy.on(site.creates_claim_of(&broken)).fail(500);
     let _joiner = site.start_all().await;
@@ -314,9 +315,9 @@ async fn the_pods_of_a_claim_that_keeps_getting_server_errors_go_to_another_pool
     assert!(tries >= 5, "the pod moved after {tries} tries");
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_provider_outage_is_named_and_buys_nothing_twice() {
-    in_both_versions(async |mut site| {
+    simulate_both_versions(async |mut site| {
         (site.settings.batch_idle, site.settings.batch_max) = (Duration::ZERO, Duration::ZERO);
         let other = site.second_pool(json!({})).await;
         site.edit_pool(json!({"weight": 10}), json!({"weight": 10})).await;

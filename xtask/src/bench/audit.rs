@@ -10,9 +10,8 @@ use std::{
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
+use joiner_checker::Object;
 use serde_json::Value;
-
-use crate::object::Object;
 
 pub(super) struct Request {
     pub(super) verb: String,

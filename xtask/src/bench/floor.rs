@@ -2,14 +2,12 @@
 
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
+use joiner_checker::{Kind, Object};
 use prost::Message;
 use serde_json::{Value, json};
 
 use super::manifests::{self, FINALIZER};
-use crate::{
-    api::Api,
-    object::{Kind, Object},
-};
+use crate::api::Api;
 
 async fn merge(api: &Api, url: &str, patch: Value) -> Result<()> {
     api.merge(url, &patch).await?.map(drop).with_context(|| format!("{url} is gone"))

@@ -2,9 +2,8 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
+use joiner_checker::Object;
 use serde_json::{Value, json};
-
-use crate::object::Object;
 
 const NODE: &str = include_str!("../../testdata/node.json");
 const POD: &str = include_str!("../../testdata/pod.json");

@@ -4,13 +4,11 @@ use std::{collections::HashSet, pin::pin, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use futures::{AsyncBufReadExt, StreamExt};
+use joiner_checker::{Kind, Object};
 use serde_json::Value;
 use tokio::time::timeout;
 
-use crate::{
-    api::Api,
-    object::{Kind, Object},
-};
+use crate::api::Api;
 
 /// A subject that moves no object for so long has stalled.
 const STALL_TIMEOUT: Duration = Duration::from_mins(3);

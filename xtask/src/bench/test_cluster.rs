@@ -4,6 +4,7 @@ use std::{fs, ops::Range, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
+use joiner_checker::{Kind, Object};
 use kube::{
     Client, Config,
     config::{KubeConfigOptions, Kubeconfig},
@@ -13,10 +14,7 @@ use serde_json::{Value, json};
 use testbed::{Builder, Component, ControlPlane, eventually};
 
 use super::{audit::LogPosition, manifests};
-use crate::{
-    api::Api,
-    object::{Kind, Object},
-};
+use crate::api::Api;
 
 /// How many requests the benchmark's own clients have under way.
 pub(super) const IN_FLIGHT: usize = 32;

@@ -3,41 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
+use joiner_checker::{Entry, Fact, Kind, Object};
 use serde_json::Value;
-
-use super::objects::{Kind, Object};
-
-/// Something that happened. A machine goes by the name of its Node, which is never reused.
-#[derive(Debug, Clone)]
-pub(super) enum Fact {
-    /// A watch reported a change.
-    Changed { kind: Kind, object: Arc<Value>, is_gone: bool },
-    /// The cloud made a machine from this generation of its class.
-    Launched { machine: String, pool: String, claim_uid: String, provider_id: String, image: u64 },
-    /// A machine ceased to exist.
-    Ended { machine: String, was_reclaimed: bool },
-    /// The cloud falsely said that a machine does not exist, long after it was made.
-    FalselyNotFound { machine: String },
-    /// Joiner told the cloud to delete a machine.
-    MachineDeleted { machine: String },
-    /// Joiner deleted a pod, which unlike an eviction no budget can refuse.
-    PodDeleted { pod: String },
-    /// A user is about to delete this claim or its Node.
-    UserDeleting { claim_uid: String },
-    /// A user is about to edit a node class.
-    NewImage { class: String, image: u64 },
-    /// A user is about to edit the spec of a flawed pool.
-    PoolEdited { pool: String },
-    /// The other writer is about to take its finalizer off a Node.
-    Released { node: String },
-}
-
-#[derive(Debug, Clone)]
-pub(super) struct Entry {
-    pub(super) revision: u64,
-    pub(super) at: Timestamp,
-    pub(super) fact: Fact,
-}
 
 #[derive(Default)]
 pub(super) struct Journal {

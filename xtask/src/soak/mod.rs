@@ -4,15 +4,14 @@
 //! workloads running and once with nothing left.
 
 mod api_faults;
-mod checker;
 mod churn;
 mod cloud;
 mod flaw;
 mod journal;
-mod objects;
 mod observer;
 pub(crate) mod relay;
 mod replicas;
+mod terms;
 mod world;
 
 use std::{sync::Arc, time::Duration};
@@ -20,6 +19,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Context, Result, bail, ensure};
 use fastrand::Rng;
 use futures::future::try_join_all;
+use joiner_checker::{Checker, EndState, Kind, Violation};
 use lifecycle_api::ApiVersion;
 use parking_lot::Mutex;
 use testbed::ControlPlane;
@@ -30,10 +30,8 @@ use tokio::{
 };
 
 use self::{
-    checker::{Checker, EndState, Violation},
     churn::{claims, fleet, healthy, other_writer::OtherWriter},
     cloud::Cloud,
-    objects::Kind,
     replicas::{KILLS, Programs, Replicas},
     world::World,
 };
@@ -95,7 +93,7 @@ async fn soak(args: &Args, programs: Programs) -> Result<()> {
         world: &world,
         replicas: Replicas::new(&plane, &world, socket, is_even).await?,
         other_writer: OtherWriter::new(&world).await?,
-        checker: Mutex::default(),
+        checker: Mutex::new(Checker::new(terms::terms())),
     };
 
     let start = world.api.revision().await?;
@@ -141,7 +139,7 @@ impl Soak<'_> {
         )?;
         // So few pods leave room under the limits for every replacement.
         fleet::scale_all(world, 3).await?;
-        self.converge(EndState::Working).await?;
+        self.converge(EndState::Working(&|_| true)).await?;
         fleet::scale_all(world, 0).await?;
         claims::delete_all(world).await?;
         self.converge(EndState::Empty).await
@@ -178,7 +176,7 @@ impl Soak<'_> {
         }
     }
 
-    async fn converge(&self, end_state: EndState) -> Result<()> {
+    async fn converge(&self, end_state: EndState<'_>) -> Result<()> {
         let began = Instant::now();
         let (mut disturbed, mut reported) = (began, began);
         while disturbed.elapsed() < STABLE_FOR {
@@ -194,7 +192,7 @@ impl Soak<'_> {
                 }
             }
         }
-        println!("converged ({end_state:?}) after {} s", (disturbed - began).as_secs());
+        println!("converged after {} s", (disturbed - began).as_secs());
         Ok(())
     }
 

@@ -5,14 +5,11 @@ use std::{pin::pin, sync::Arc};
 use anyhow::{Context, Result, bail};
 use futures::{AsyncBufReadExt, StreamExt};
 use jiff::Timestamp;
+use joiner_checker::{Entry, Fact, Kind, Object};
 use serde_json::Value;
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::{
-    journal::{Entry, Fact},
-    objects::{Kind, Object},
-    world::World,
-};
+use super::world::World;
 
 /// Reports every change after `revision`. It fails rather than list again, which would skip some.
 pub(super) async fn watch(world: &World, kind: Kind, mut revision: u64) -> Result<()> {

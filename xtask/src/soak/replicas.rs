@@ -16,16 +16,15 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
+use joiner_checker::{Fact, Object};
 use testbed::{ControlPlane, Process, Proxy, Request, Rule, Verb};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    checker::REGISTRATION_TIMEOUT,
     cloud::{CALL_TIMEOUT, CLUSTER_ID},
     flaw::Flaw,
-    journal::Fact,
-    objects::Object,
     relay::SOCKET_VARIABLE,
+    terms::REGISTRATION_TIMEOUT,
     world::{RngExt, World},
 };
 

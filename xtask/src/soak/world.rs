@@ -9,13 +9,11 @@ use std::{
 
 use fastrand::Rng;
 use jiff::Timestamp;
+use joiner_checker::{Fact, Objects};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::{
-    journal::{Fact, Journal},
-    objects::Objects,
-};
+use super::journal::Journal;
 use crate::api::Api;
 
 pub(super) struct World {

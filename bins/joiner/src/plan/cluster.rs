@@ -133,8 +133,8 @@ async fn catalogues(
     source: &Source,
     copy: &ClusterCopy,
     classes: &[Arc<NodeClass>],
-) -> Result<HashMap<Key, Catalogue>> {
-    let mut found = HashMap::new();
+) -> Result<HashMap<Key, Catalogue, lifecycle_core::SeededState>> {
+    let mut found = HashMap::default();
     for pool in copy.pools() {
         found.insert(pool.key(), source.catalogue(args, &pool, classes).await?);
     }

@@ -24,7 +24,7 @@ pub(super) fn take(files: &mut Files) -> Result<Vec<Arc<NodeOverlay>>> {
 pub(super) fn apply<'a>(
     overlays: impl IntoIterator<Item = &'a Arc<NodeOverlay>>,
     pools: &[Arc<Pool>],
-    catalogues: &mut HashMap<Key, Catalogue>,
+    catalogues: &mut HashMap<Key, Catalogue, impl std::hash::BuildHasher>,
 ) -> Rejected {
     let mut overlays: Vec<&NodeOverlay> = overlays.into_iter().map(|it| &**it).collect();
     let listed = pools.iter().filter_map(|pool| Some((&**pool, catalogues.get(&pool.key())?)));

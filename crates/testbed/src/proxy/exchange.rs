@@ -1,12 +1,11 @@
 //! Handles one request: records it, applies any fault, and forwards it.
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use http::{Response, header};
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use kube::{Client, client::Body};
-use tokio::sync::oneshot;
+use tokio::{sync::oneshot, time::Instant};
 
 use super::{
     Request, Verb,
@@ -19,13 +18,13 @@ use crate::error::BoxError;
 
 /// An error makes hyper close the connection without a reply.
 pub(super) async fn serve(
-    request: http::Request<Incoming>,
+    request: http::Request<impl hyper::body::Body<Error: Into<BoxError>>>,
     upstream: Client,
     state: Arc<State>,
 ) -> Result<Reply, BoxError> {
     let arrived = Instant::now();
     let (mut head, body) = request.into_parts();
-    let body = body.collect().await?.to_bytes();
+    let body = body.collect().await.map_err(Into::into)?.to_bytes();
     let admission = state.admit(Request::parse(&head.method, &head.uri, &body, arrived));
     // Replies must stay uncompressed for a watch to be split into events.
     for name in [header::HOST, header::CONNECTION, header::ACCEPT_ENCODING] {

@@ -37,7 +37,7 @@ pub struct Proxy {
     state: Arc<State>,
     client: Client,
     kubeconfig: PathBuf,
-    _server: Server,
+    _server: Option<Server>,
 }
 
 impl Proxy {
@@ -47,7 +47,19 @@ impl Proxy {
         let endpoint = Endpoint::plain(server.port());
         let name = format!("proxy-{}.kubeconfig", endpoint.port);
         let kubeconfig = scratch.write(&name, &endpoint.kubeconfig())?;
-        Ok(Self { state, client: endpoint.client()?, kubeconfig, _server: server })
+        Ok(Self { state, client: endpoint.client()?, kubeconfig, _server: Some(server) })
+    }
+
+    /// A proxy for `upstream` that has no port and no thread, and so works in virtual time. Only
+    /// its [client](Self::client) reaches it.
+    pub fn in_process(upstream: Client) -> Self {
+        let state = Arc::new(State::default());
+        let shared = state.clone();
+        let serve = move |request: http::Request<kube::client::Body>| {
+            exchange::serve(request, upstream.clone(), shared.clone())
+        };
+        let client = Client::new(tower::service_fn(serve), "default");
+        Self { state, client, kubeconfig: "/dev/null".into(), _server: None }
     }
 
     /// A client that goes through the proxy and does not retry.

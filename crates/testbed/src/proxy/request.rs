@@ -1,9 +1,8 @@
 //! What an HTTP request means to Kubernetes.
 
-use std::time::Instant;
-
 use http::{Method, Uri};
 use serde_json::Value;
+use tokio::time::Instant;
 
 /// A Kubernetes API verb.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]

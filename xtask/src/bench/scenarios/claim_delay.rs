@@ -4,19 +4,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
+use joiner_checker::{Kind, Object};
 use serde_json::json;
 use testbed::eventually;
 
 use super::population::Population;
-use crate::{
-    bench::{
-        manifests::{self, PODS_PER_NODE},
-        program::{Program, rest},
-        results::{Subject, median},
-        scenario_run::ScenarioRun,
-        targets::Metric,
-    },
-    object::{Kind, Object},
+use crate::bench::{
+    manifests::{self, PODS_PER_NODE},
+    program::{Program, rest},
+    results::{Subject, median},
+    scenario_run::ScenarioRun,
+    targets::Metric,
 };
 
 const LATER_PODS: usize = 3;

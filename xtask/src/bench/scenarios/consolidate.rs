@@ -5,21 +5,19 @@ use std::{collections::HashSet, fs, path::Path, process::Command, time::Duration
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use futures::{StreamExt, stream};
+use joiner_checker::{Kind, Object};
 use serde_json::{Value, json};
 use testbed::ControlPlane;
 use tokio::time::{Instant, sleep};
 
 use super::{consolidation_pass, pending::price};
-use crate::{
-    bench::{
-        ec2, manifests,
-        program::{Program, TYPES_VARIABLE},
-        results::Subject,
-        scenario_run::ScenarioRun,
-        targets::Metric::{self, *},
-        test_cluster::TestCluster,
-    },
-    object::{Kind, Object},
+use crate::bench::{
+    ec2, manifests,
+    program::{Program, TYPES_VARIABLE},
+    results::Subject,
+    scenario_run::ScenarioRun,
+    targets::Metric::{self, *},
+    test_cluster::TestCluster,
 };
 
 const SEEDS: u64 = 5;

@@ -3,19 +3,17 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use joiner_checker::Kind;
 use serde_json::json;
 
 use super::population::Population;
-use crate::{
-    bench::{
-        manifests::{self, PODS_PER_NODE},
-        program::{Program, rest},
-        results::Subject::Joiner,
-        scenario_run::ScenarioRun,
-        targets::Metric,
-        test_cluster::for_each,
-    },
-    object::Kind,
+use crate::bench::{
+    manifests::{self, PODS_PER_NODE},
+    program::{Program, rest},
+    results::Subject::Joiner,
+    scenario_run::ScenarioRun,
+    targets::Metric,
+    test_cluster::for_each,
 };
 
 const PDBS: &str = "/apis/policy/v1/namespaces/default/poddisruptionbudgets";

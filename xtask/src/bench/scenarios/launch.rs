@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, channel::mpsc::unbounded};
+use joiner_checker::{Kind, Object};
 use serde_json::Value;
 use testbed::ControlPlane;
 use tokio::time::{Instant, sleep};
@@ -19,7 +20,6 @@ use crate::{
         targets::Metric::{self, *},
         test_cluster::{IN_FLIGHT, TestCluster, for_each},
     },
-    object::{Kind, Object},
 };
 
 const CLAIMS: usize = 1_000;

@@ -1,21 +1,19 @@
 //! Pending pods to Running, with the real scheduler, from an empty cluster.
 
 use anyhow::{Context, Result};
+use joiner_checker::{Kind, Object};
 use serde_json::Value;
 use testbed::ControlPlane;
 use tokio::time::Instant;
 
-use crate::{
-    bench::{
-        manifests,
-        object_count::ObjectCount,
-        program::Program,
-        results::Subject,
-        scenario_run::ScenarioRun,
-        targets::Metric,
-        test_cluster::{TestCluster, for_each},
-    },
-    object::{Kind, Object},
+use crate::bench::{
+    manifests,
+    object_count::ObjectCount,
+    program::Program,
+    results::Subject,
+    scenario_run::ScenarioRun,
+    targets::Metric,
+    test_cluster::{TestCluster, for_each},
 };
 
 const PODS: usize = 2_000;

@@ -3,18 +3,16 @@
 use std::{cell::Cell, time::Duration};
 
 use anyhow::{Context, Result};
+use joiner_checker::{Kind, Object};
 use serde_json::{Value, json};
 use testbed::{Component, ControlPlane};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::{
-    bench::{
-        manifests::{self, PODS_PER_NODE},
-        program::{Program, rest},
-        scenario_run::ScenarioRun,
-        test_cluster::{TestCluster, for_each},
-    },
-    object::{Kind, Object},
+use crate::bench::{
+    manifests::{self, PODS_PER_NODE},
+    program::{Program, rest},
+    scenario_run::ScenarioRun,
+    test_cluster::{TestCluster, for_each},
 };
 
 /// Low enough for a small machine to keep up at either size.

@@ -5,13 +5,16 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use fastrand::Rng;
 use futures::{StreamExt, stream::FuturesUnordered};
+use joiner_checker::{
+    Fact, Kind, Object,
+    keys::{FINALIZER, STARTUP_TAINT, ZONE},
+};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{CHURN, fleet};
 use crate::soak::{
-    journal::Fact,
-    objects::{FINALIZER, Kind, Object, STARTUP_TAINT, ZONE, ZONES},
+    terms::ZONES,
     world::{RngExt, World},
 };
 

@@ -2,14 +2,17 @@
 
 use anyhow::Result;
 use fastrand::Rng;
+use joiner_checker::{
+    Fact, Kind, Object,
+    keys::{GENERATION, HEALTHY_POOL, POOL_LABEL, ZONE},
+};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::{CHURN, claims};
 use crate::soak::{
     flaw::Flaw,
-    journal::Fact,
-    objects::{DISK, GENERATION, HEALTHY_POOL, Kind, Object, POOL_LABEL, ZONE},
+    terms::DISK,
     world::{RngExt, World},
 };
 

@@ -4,13 +4,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use fastrand::Rng;
+use joiner_checker::{Kind, Object, Objects, keys::HEALTHY_POOL};
 use tokio::time::sleep;
 
 use super::fleet;
-use crate::soak::{
-    objects::{HEALTHY_POOL, Kind, Object, Objects},
-    world::World,
-};
+use crate::soak::world::World;
 
 const POLL: Duration = Duration::from_millis(250);
 

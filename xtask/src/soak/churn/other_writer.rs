@@ -4,16 +4,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result};
 use fastrand::Rng;
+use joiner_checker::{
+    Fact, Kind, Object,
+    keys::{OTHER_FINALIZER, OTHER_PREFIX, STARTUP_TAINT},
+};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::CHURN;
-use crate::soak::{
-    checker::{OTHER_FINALIZER, OTHER_PREFIX},
-    journal::Fact,
-    objects::{Kind, Object, STARTUP_TAINT},
-    world::{RngExt, World},
-};
+use crate::soak::world::{RngExt, World};
 
 pub(in crate::soak) struct OtherWriter<'a> {
     world: &'a World,

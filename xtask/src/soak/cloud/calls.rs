@@ -3,18 +3,17 @@
 use std::time::Instant;
 
 use fastrand::Rng;
+use joiner_checker::{
+    Fact, Object,
+    keys::{LASTING_TAINT, STARTUP_TAINT},
+};
 use serde_json::{Value, json};
 
 use super::{
     Answer, Cloud, Refusal, State,
     machine::{Boot, Machine},
 };
-use crate::soak::{
-    flaw::Flaw,
-    journal::Fact,
-    objects::{LASTING_TAINT, Object, STARTUP_TAINT},
-    world::RngExt,
-};
+use crate::soak::{flaw::Flaw, world::RngExt};
 
 impl Cloud {
     pub(super) fn answer(&self, verb: &str, input: &Value) -> Answer {

@@ -8,7 +8,7 @@ use super::{
     machine::{Machine, capacity},
 };
 use crate::soak::{
-    objects::{SIZES, ZONES},
+    terms::{SIZES, ZONES},
     world::RngExt,
 };
 

@@ -2,10 +2,14 @@
 
 use std::time::Instant;
 
+use joiner_checker::{
+    Object,
+    keys::{HEALTHY_POOL, INSTANCE_TYPE, ZONE},
+};
 use serde_json::{Value, json};
 
 use super::CLUSTER_ID;
-use crate::soak::objects::{DISK, HEALTHY_POOL, INSTANCE_TYPE, Object, ZONE, cpus_of};
+use crate::soak::terms::{DISK, cpus_of};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Boot {

@@ -22,6 +22,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use fastrand::Rng;
+use joiner_checker::Object;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{
@@ -33,7 +34,6 @@ use tokio::{
 use self::machine::Machine;
 use super::{
     flaw::Flaw,
-    objects::Object,
     world::{RngExt, World},
 };
 

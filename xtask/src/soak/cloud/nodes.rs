@@ -4,15 +4,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures::future::try_join_all;
+use joiner_checker::{Fact, Kind, Object, keys::FINALIZER};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::{Cloud, State, machine::Boot};
-use crate::soak::{
-    journal::Fact,
-    objects::{FINALIZER, Kind, Object},
-    world::RngExt,
-};
+use crate::soak::world::RngExt;
 
 const TICK: Duration = Duration::from_millis(50);
 /// How long a Node still looks Ready after its machine has ended.

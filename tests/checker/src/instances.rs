@@ -2,11 +2,10 @@
 
 use serde_json::Value;
 
-use super::{Checked, Checker, Machine, Rule::OneInstance, broken};
-use crate::soak::objects::Object;
+use crate::{Checked, Checker, Machine, Object, Rule::OneInstance, broken};
 
 impl Checker {
-    pub(super) fn launched(
+    pub(crate) fn launched(
         &mut self,
         name: String,
         claim_uid: String,
@@ -22,16 +21,15 @@ impl Checker {
             provider_id,
             image,
             is_alive: true,
-            was_reclaimed: false,
-            was_falsely_not_found: false,
-            was_tainted: false,
+            launched: self.now,
             in_use_since: self.now,
+            ..Machine::default()
         };
         self.machines.insert(name, machine);
         Ok(())
     }
 
-    pub(super) fn check_instance_of(&self, claim: &Value, is_gone: bool) -> Checked {
+    pub(crate) fn check_instance_of(&self, claim: &Value, is_gone: bool) -> Checked {
         let (uid, id) = (claim.uid(), claim.text("/status/providerID"));
         let own = self.tracked_claims.get(uid).into_iter().flat_map(|tracked| &tracked.machines);
         if !id.is_empty()

@@ -1,89 +1,46 @@
-//! Checks the journal, entry by entry, against rules that do not depend on Joiner's implementation.
+//! Checks a record of what happened, entry by entry, against rules that do not depend on Joiner's
+//! implementation. The soak and the simulation both use it.
 
 mod convergence;
+mod fact;
 mod history;
 mod instances;
 mod isolation;
+pub mod keys;
+mod object;
+mod objects;
 mod other_writer;
 mod pods;
+pub mod pool_spec;
 mod pools;
+mod quiet;
 mod removal;
+mod rule;
 mod runaway;
 #[cfg(test)]
 mod tests;
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    fmt,
+    collections::{BTreeMap, HashMap, HashSet, VecDeque},
     sync::Arc,
 };
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-pub(super) use self::{
+pub use self::{
     convergence::EndState,
-    other_writer::{OTHER_FINALIZER, OTHER_PREFIX},
-    removal::REGISTRATION_TIMEOUT,
+    fact::{Entry, Fact, Terms},
+    object::{Kind, Object, amount, count_or_share, thousandths},
+    objects::Objects,
+    rule::{Rule, Violation},
 };
-use self::{history::History, runaway::Purchases};
-use super::{
-    journal::{Entry, Fact},
-    objects::{FINALIZER, Kind, Object, Objects},
+use self::{
+    keys::FINALIZER,
+    quiet::SinceInput,
+    rule::{Checked, broken},
+    runaway::Purchases,
 };
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Rule {
-    OneInstance,
-    NoUnaskedRemoval,
-    NoLostWrite,
-    PodBudgets,
-    Convergence,
-    Limits,
-    NodeBudgets,
-    NoRunaway,
-    Isolation,
-    ShortCatalogue,
-}
-
-impl fmt::Display for Rule {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::OneInstance => "a claim has at most one instance, and an instance has a claim",
-            Self::NoUnaskedRemoval => "no healthy node is removed unless a user or a policy asked",
-            Self::NoLostWrite => "nothing that another writer put on a Node is lost",
-            Self::PodBudgets => "no pod goes against its disruption budget before a deadline",
-            Self::Convergence => "once faults stop, everything converges",
-            Self::Limits => "a pool's limits are never exceeded",
-            Self::NodeBudgets => "disruptions never outnumber a pool's budget",
-            Self::NoRunaway => "machines bought without a pod being served slow down exponentially",
-            Self::Isolation => "a healthy pool makes progress whatever another does",
-            Self::ShortCatalogue => "no node is replaced because of a short catalogue",
-        })
-    }
-}
-
-#[derive(Debug)]
-pub(super) struct Violation {
-    pub(super) rule: Rule,
-    /// Whose history explains it: a claim's UID or a pool's name.
-    pub(super) subject: String,
-    pub(super) detail: String,
-}
-
-type Checked = Result<(), Violation>;
-
-fn broken(rule: Rule, subject: &str, detail: String) -> Checked {
-    Err(Violation { rule, subject: subject.into(), detail })
-}
-
-impl fmt::Display for Violation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "broken rule: {}\n{}", self.rule, self.detail)
-    }
-}
-
-impl std::error::Error for Violation {}
 
 /// What is known of one claim, also after it is gone.
 #[derive(Default)]
@@ -99,7 +56,9 @@ struct TrackedClaim {
     was_empty: bool,
 }
 
+#[derive(Default)]
 struct Machine {
+    launched: Timestamp,
     claim_uid: String,
     provider_id: String,
     image: u64,
@@ -108,12 +67,28 @@ struct Machine {
     was_falsely_not_found: bool,
     /// Whether its Node has had a taint that keeps the pods off.
     was_tainted: bool,
+    /// Whether its Node has less room than its type lists.
+    is_short: bool,
     /// When its Node last got a pod while it was empty.
     in_use_since: Timestamp,
+    has_run_a_pod: bool,
+    /// When its Node last became Ready, or `None` while it is not.
+    ready_since: Option<Timestamp>,
+    /// The deadline of the cloud's last notice.
+    notice: Option<Timestamp>,
+    notice_withdrawn: Option<Timestamp>,
 }
 
+impl Machine {
+    fn was_unhealthy_since(&self, time: Timestamp) -> bool {
+        self.ready_since.is_none_or(|it| it >= time)
+    }
+}
+
+/// Follows one run.
 #[derive(Default)]
-pub(super) struct Checker {
+pub struct Checker {
+    terms: Terms,
     objects: Objects,
     revision: u64,
     now: Timestamp,
@@ -134,33 +109,67 @@ pub(super) struct Checker {
     edits: HashMap<String, Timestamp>,
     /// Since when each of the healthy pool's pods has been pending.
     waiting: BTreeMap<String, Timestamp>,
-    history: History,
+    /// Since when each paused pool has been so.
+    pauses: HashMap<String, Timestamp>,
+    /// The versions of pools that have been edited since, and when that was.
+    former_pools: Vec<(Timestamp, Arc<Value>)>,
+    /// When each claim went, and its pool.
+    ended_claims: Vec<(Timestamp, String)>,
+    since_input: Option<SinceInput>,
+    history: VecDeque<Entry>,
     /// How many claims have come and gone, by why they went.
-    pub(super) endings: BTreeMap<&'static str, usize>,
-    pub(super) lives_ended: u64,
-    pub(super) forced_pods: usize,
+    pub endings: BTreeMap<&'static str, usize>,
+    /// How many claims have come and gone.
+    pub lives_ended: u64,
+    /// How many pods were deleted at a deadline.
+    pub forced_pods: usize,
     /// How many machines each flawed pool has bought.
-    pub(super) bought_in_vain: BTreeMap<&'static str, usize>,
+    pub bought_in_vain: BTreeMap<&'static str, usize>,
     /// How long each of the healthy pool's pods was pending.
-    pub(super) healthy_waits: Vec<SignedDuration>,
+    pub healthy_waits: Vec<SignedDuration>,
 }
 
 impl Checker {
-    pub(super) fn check(&mut self, entry: Entry) -> Checked {
-        (self.revision, self.now) = (entry.revision, entry.at);
+    /// A checker that has seen nothing yet.
+    pub fn new(terms: Terms) -> Self {
+        Self { terms, ..Self::default() }
+    }
+
+    /// Lets time pass in which nothing happened.
+    pub fn advance(&mut self, now: Timestamp) -> Checked {
+        self.now = now;
+        self.check_waiting()
+    }
+
+    /// Takes the next entry, and fails if that breaks a rule.
+    pub fn check(&mut self, entry: Entry) -> Checked {
+        self.revision = entry.revision;
         self.record(&entry);
-        self.check_waiting()?;
+        self.advance(entry.at)?;
         match entry.fact {
             Fact::Changed { kind, object, is_gone } => return self.changed(kind, &object, is_gone),
             Fact::Launched { machine, pool, claim_uid, provider_id, image } => {
                 self.launched(machine.clone(), claim_uid.clone(), provider_id, image)?;
-                return self.check_purchase(&pool, &machine, &claim_uid);
+                self.check_purchase(&pool, &machine, &claim_uid)?;
+                return self.count_purchase(&pool);
             }
             Fact::MachineDeleted { machine } => {
                 self.check_machine_deletion(&machine)?;
                 return self.check_drained(&machine, "its machine was deleted");
             }
             Fact::PodDeleted { pod } => return self.check_pod_deletion(&pod),
+            Fact::PodEvicted { pod } => return self.count_eviction(&pod),
+            Fact::Input { .. } => self.note_input(),
+            Fact::Paused { pool, is_paused: true } => {
+                _ = self.pauses.entry(pool).or_insert(entry.at)
+            }
+            Fact::Paused { pool, is_paused: false } => drop(self.pauses.remove(&pool)),
+            Fact::Notice { machine, deadline } => {
+                if let Some(machine) = self.machines.get_mut(&machine) {
+                    machine.notice = deadline.or(machine.notice);
+                    machine.notice_withdrawn = deadline.is_none().then_some(entry.at);
+                }
+            }
             Fact::Ended { machine, was_reclaimed } => {
                 if let Some(machine) = self.machines.get_mut(&machine) {
                     (machine.is_alive, machine.was_reclaimed) = (false, was_reclaimed);
@@ -174,7 +183,12 @@ impl Checker {
             Fact::UserDeleting { claim_uid } => {
                 self.tracked_claims.entry(claim_uid).or_default().is_asked_for = true
             }
-            Fact::NewImage { class, image } => drop(self.images.insert(class, (image, entry.at))),
+            Fact::NewImage { class, image } => {
+                let uses = |pool: &Value| pool_spec::class_of(pool_spec::template(pool)) == class;
+                let pools = self.objects.pools().filter(|it| uses(it));
+                self.edits.extend(pools.map(|it| (it.name().into(), entry.at)));
+                self.images.insert(class, (image, entry.at));
+            }
             Fact::PoolEdited { pool } => drop(self.edits.insert(pool, entry.at)),
             Fact::Released { node } => drop(self.released.insert(node)),
         }
@@ -182,7 +196,7 @@ impl Checker {
     }
 
     fn changed(&mut self, kind: Kind, object: &Arc<Value>, is_gone: bool) -> Checked {
-        if !matches!(kind, Kind::Node | Kind::Pod) {
+        if matches!(kind, Kind::NodeClaim | Kind::NodePool) {
             self.note_surplus();
         }
         self.note_usability(kind, object);
@@ -208,9 +222,13 @@ impl Checker {
             }
             Kind::Pod => {
                 self.note_waiting(object, is_gone);
-                if !object.host().is_empty() && !self.placed.contains_key(object.name()) {
+                if !object.host().is_empty()
+                    && before.as_ref().is_none_or(|it| it.host().is_empty())
+                {
                     self.placed.insert(object.name().into(), object.clone());
-                    self.note_served(object);
+                }
+                if object["status"]["phase"] == "Running" && object.is_workload() {
+                    self.note_served(object)?;
                 }
                 if let Some(machine) = self.machines.get(object.host()) {
                     self.note_emptiness(&machine.claim_uid.clone());
@@ -226,17 +244,31 @@ impl Checker {
                 if starts_to_go {
                     self.check_claim_deletion(object.uid())?;
                 }
-                self.lives_ended += u64::from(is_gone);
+                if is_gone {
+                    self.lives_ended += 1;
+                    self.ended_claims.push((self.now, object.pool().unwrap_or_default().into()));
+                }
                 // Only garbage collection can delete such a claim's machine. If it does not, the
                 // convergence check fails.
                 let is_excused = was_force_removed && object.has_finalizer(FINALIZER);
                 self.check_instance_of(object, is_gone && !is_excused)?;
-                self.check_pool_of(object)?;
+                self.check_pool_of(before.as_deref(), object)?;
                 removal::check_drift_reason(object)?;
             }
-            Kind::NodePool | Kind::Provisioner => {}
+            Kind::NodePool | Kind::Provisioner => self.note_pool(before, object),
+            Kind::PodDisruptionBudget => {}
         }
         Ok(())
+    }
+
+    /// Whether Joiner may not know yet what happened at that time.
+    fn is_recent(&self, time: Timestamp) -> bool {
+        self.now.duration_since(time) <= self.terms.staleness
+    }
+
+    /// Whether the pool is one that can never run its pods.
+    pub fn is_flawed(&self, pool: &str) -> bool {
+        self.terms.flawed_pools.contains(&pool)
     }
 
     fn tracked_claim_of(&self, machine: &str) -> Option<(&Machine, &TrackedClaim)> {

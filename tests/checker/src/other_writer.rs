@@ -4,12 +4,12 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use serde_json::Value;
 
-use super::{Checked, Checker, Rule::NoLostWrite, broken};
-use crate::soak::objects::Object;
-
-/// What the keys of the other writer's labels, annotations, taints and conditions start with.
-pub(in crate::soak) const OTHER_PREFIX: &str = "other.test/";
-pub(in crate::soak) const OTHER_FINALIZER: &str = "other.test/hold";
+use crate::{
+    Checked, Checker, Object,
+    Rule::NoLostWrite,
+    broken,
+    keys::{OTHER_FINALIZER, OTHER_PREFIX},
+};
 
 /// The other writer's labels, annotations, taints, conditions and owner, each with its value.
 fn other_entries(node: &Value) -> BTreeSet<String> {
@@ -33,7 +33,7 @@ fn other_entries(node: &Value) -> BTreeSet<String> {
 impl Checker {
     /// `after` is `None` for a Node that is gone, which is a violation only if it had the other
     /// writer's finalizer.
-    pub(super) fn check_other_entries(
+    pub(crate) fn check_other_entries(
         &self,
         before: &Value,
         after: Option<&Arc<Value>>,

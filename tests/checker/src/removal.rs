@@ -1,44 +1,27 @@
 //! Nothing healthy is removed without a reason that can be seen from outside.
 
-use std::time::Duration;
-
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{
-    Checked, Checker, Machine,
+use crate::{
+    Checked, Checker, Kind, Machine, Object,
     Rule::{NoUnaskedRemoval, ShortCatalogue},
     TrackedClaim, broken,
-};
-use crate::soak::objects::{
-    DISRUPTION_MARK, GENERATION, INSTANCE_TYPE, Kind, LASTING_TAINT, Object, STARTUP_TAINT, cpus_of,
+    keys::{CAPACITY_TYPE, DISRUPTION_MARK, INSTANCE_TYPE, LASTING_TAINT, STARTUP_TAINT},
+    pods::NEAR,
+    pool_spec::{class_of, is_expired, is_outdated, removes_empty_nodes, repacks},
+    thousandths,
 };
 
-pub(in crate::soak) const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(20);
-/// How stale Joiner's cache may be. The faults stall a watch for less than this.
-pub(super) const STALENESS: SignedDuration = SignedDuration::from_secs(10);
+const EXPIRY: &str = "expiry";
 
 fn created(claim: &Value) -> Timestamp {
     claim.text("/metadata/creationTimestamp").parse().unwrap_or_default()
 }
 
-/// Whether the pool's template has been edited since the claim was made from it.
-pub(super) fn is_outdated(claim: &Value, pool: &Value) -> bool {
-    pool["spec"]["template"]
-        .label(GENERATION)
-        .is_some_and(|now| claim.label(GENERATION) != Some(now))
-}
-
-pub(super) fn removes_empty_nodes(pool: &Value) -> bool {
-    let spec = &pool["spec"];
-    let after = spec["disruption"]["consolidateAfter"].as_str();
-    spec["replicas"].is_null() && after.is_some_and(|after| after != "Never")
-        || !spec["ttlSecondsAfterEmpty"].is_null()
-}
-
 /// The cloud never stops selling a type, so only a short catalogue can give this reason. The
 /// condition comes before the replacement, which costs a machine even if it is undone.
-pub(super) fn check_drift_reason(claim: &Value) -> Checked {
+pub(crate) fn check_drift_reason(claim: &Value) -> Checked {
     let mut conditions = claim.items("/status/conditions").iter();
     if conditions.any(|it| it["status"] == "True" && it["reason"] == "InstanceTypeNotFound") {
         let detail = format!("{} counts as drifted, though its type is still sold", claim.name());
@@ -48,12 +31,16 @@ pub(super) fn check_drift_reason(claim: &Value) -> Checked {
 }
 
 impl Checker {
-    pub(super) fn check_claim_deletion(&mut self, uid: &str) -> Checked {
+    pub(crate) fn check_claim_deletion(&mut self, uid: &str) -> Checked {
         let Some(tracked) = self.tracked_claims.get(uid) else { return Ok(()) };
         let Some(reason) = self.deletion_reason(tracked) else {
             let detail = format!("the claim {} was deleted for no reason", tracked.claim.name());
             return broken(NoUnaskedRemoval, uid, detail);
         };
+        // The clock has given Joiner something new to do.
+        if reason == EXPIRY && self.since_input.is_some() {
+            self.note_input();
+        }
         *self.endings.entry(reason).or_default() += 1;
         self.tracked_claims.entry(uid.into()).or_default().deleted_at = Some(self.revision);
         Ok(())
@@ -62,6 +49,13 @@ impl Checker {
     fn deletion_reason(&self, tracked: &TrackedClaim) -> Option<&'static str> {
         if tracked.is_asked_for {
             return Some("user");
+        }
+        let (owners, pool) = (
+            tracked.claim.items("/metadata/ownerReferences"),
+            self.objects.pool_of(&tracked.claim),
+        );
+        if owners.iter().any(|owner| pool.is_none_or(|it| it.uid() != owner.text("/uid"))) {
+            return Some("pool deleted");
         }
         let living = self.living_machine(tracked.claim.uid());
         let Some((name, machine)) = living else {
@@ -72,8 +66,20 @@ impl Checker {
             });
         };
         let is_ready = self.objects.get(Kind::Node, name).is_some_and(|node| node.is("Ready"));
-        let is_overdue = created(&tracked.claim) + REGISTRATION_TIMEOUT <= self.now;
-        self.policy(tracked, name, machine).or((!is_ready && is_overdue).then_some("never came up"))
+        let is_overdue = created(&tracked.claim) + self.terms.registration_timeout <= self.now;
+        // Far from its deadline, a notice is a reason only for a replacement within the budgets.
+        let is_marked = tracked.claim.annotation(DISRUPTION_MARK).is_some();
+        let notice =
+            self.notice(machine, self.now).filter(|it| is_marked || *it <= self.now + NEAR);
+        let mut versions = pool.into_iter().flat_map(|pool| self.versions_of(pool));
+        (versions.find_map(|pool| self.policy(tracked, name, machine, pool)))
+            .or(notice.map(|_| "interruption"))
+            .or((!is_ready && is_overdue).then_some("not Ready"))
+    }
+
+    /// The generation of the claim's class, and since when it has that, if it was ever edited.
+    pub(crate) fn image_of(&self, claim: &Value) -> Option<(u64, Timestamp)> {
+        self.images.get(class_of(&claim["spec"])).copied()
     }
 
     fn policy(
@@ -81,49 +87,75 @@ impl Checker {
         tracked: &TrackedClaim,
         node: &str,
         machine: &Machine,
+        pool: &Value,
     ) -> Option<&'static str> {
-        let (claim, pool) = (&tracked.claim, self.objects.pool_of(&tracked.claim)?);
-        let class =
-            [claim.text("/spec/nodeClassRef/name"), claim.text("/spec/machineTemplateRef/name")];
+        let claim = &*tracked.claim;
         // After two attempts, Joiner cannot know which one made the machine, and from which class.
-        let has_old_image = self.images.get(&class.concat()).is_some_and(|(image, edited)| {
-            *image != machine.image || tracked.was_retried && created(claim) <= *edited + STALENESS
+        let has_old_image = self.image_of(claim).is_some_and(|(image, edited)| {
+            image != machine.image
+                || tracked.was_retried && created(claim) <= edited + self.terms.staleness
         });
+        let node_object = self.objects.get(Kind::Node, node);
+        let is_requested = node_object.is_some_and(|it| it.annotation("joiner/replace").is_some());
+        let has_drifted = has_old_image || is_requested || is_outdated(claim, pool);
+        let has_expired = is_expired(claim, pool, self.now);
+        let is_paused = self.pauses.get(pool.name());
+
+        let is_unused =
+            self.objects.pods_on(node).next().is_none() || self.is_recent(machine.in_use_since);
+        let failure = claim.annotation("joiner/failure").filter(|_| is_unused);
+        if let Some("replacement_refused" | "called_off") = failure {
+            let mut versions = self.versions_of(pool);
+            let is_called_off = is_paused.is_some()
+                || versions.any(|it| {
+                    it.items("/spec/disruption/budgets").iter().any(|it| it["nodes"] == "0")
+                });
+            if has_drifted
+                || has_expired
+                || machine.was_tainted
+                || machine.is_short
+                || is_called_off
+            {
+                return Some("useless replacement");
+            }
+            if claim.annotation("joiner/price-ceiling").is_some() {
+                return Some("replacement of an undone move");
+            }
+        }
+        if is_paused.is_some_and(|since| !self.is_recent(*since)) {
+            return None;
+        }
         // An unmarked disruption would escape the budgets.
         let is_marked = claim.annotation(DISRUPTION_MARK).is_some();
-        let surplus = self.surplus.get(pool.name());
-        let has_drifted = has_old_image || is_outdated(claim, pool);
-        let is_unused = self.objects.pods_on(node).next().is_none()
-            || self.now.duration_since(machine.in_use_since) <= STALENESS;
-        let is_refused = matches!(
-            claim.annotation("joiner/failure"),
-            Some("replacement_refused" | "called_off")
-        );
-        if is_marked && has_drifted {
+        let is_forceful = claim["kind"] != "Machine" && pool.annotation("joiner/expiry").is_none();
+        let is_over_limit = || {
+            pool.annotation("joiner/enforce-limits").is_some()
+                && self.exceeded(pool, None).is_some()
+        };
+        if has_expired && (is_marked || is_forceful) {
+            Some(EXPIRY)
+        } else if is_marked && has_drifted {
             Some("drift")
-        } else if is_refused && is_unused && (has_drifted || machine.was_tainted) {
-            Some("useless replacement")
         } else if is_marked && self.is_in_sound_move(claim, pool) {
             Some("consolidation")
-        } else if is_refused && is_unused && claim.annotation("joiner/price-ceiling").is_some() {
-            Some("replacement of an undone move")
         } else if is_marked && tracked.was_empty && removes_empty_nodes(pool) {
             Some("emptiness")
+        } else if is_marked && is_over_limit() {
+            Some("enforced limit")
         } else {
-            surplus
-                .filter(|at| self.now.duration_since(**at) <= STALENESS)
+            self.surplus
+                .get(pool.name())
+                .filter(|at| self.is_recent(**at))
                 .map(|_| "static scale-down")
         }
     }
 
     /// Whether the claim is in a move that its pool allows. At the move's first delete, its
-    /// replacements must be initialized and cheaper. A machine's price is its number of CPUs.
+    /// replacements must be initialized and cheaper.
     fn is_in_sound_move(&self, claim: &Value, pool: &Value) -> bool {
         let stored =
             |claim: &Value| serde_json::from_str::<Value>(claim.annotation("joiner/move")?).ok();
-        let repacks =
-            pool["spec"]["disruption"]["consolidationPolicy"] == "WhenEmptyOrUnderutilized";
-        let Some(own) = stored(claim).filter(|_| repacks) else { return false };
+        let Some(own) = stored(claim).filter(|_| repacks(pool)) else { return false };
         let all = self.objects.claims().filter_map(|it| Some((it, stored(it)?)));
         let members: Vec<_> = all.filter(|(_, it)| it["id"] == own["id"]).collect();
         let leader =
@@ -134,17 +166,19 @@ impl Checker {
         if own["size"] != others.len() + 1 {
             return true;
         }
-        let price =
-            |claim: &Value| claim.label(INSTANCE_TYPE).and_then(cpus_of).unwrap_or_default();
+        let price = |claim: &Value| {
+            let prices = self.terms.prices.get(claim.label(INSTANCE_TYPE).unwrap_or_default());
+            prices.map_or(0.0, |it| it[usize::from(claim.label(CAPACITY_TYPE) == Some("spot"))])
+        };
         let new = leader.items("/replacements").iter().map(|planned| {
             let new = self.objects.claims().find(|it| it.name() == planned.text("/name"));
             new.filter(|it| it.is("Initialized")).map(|it| price(it))
         });
-        let before: u64 = others.into_iter().chain([claim]).map(price).sum();
-        new.sum::<Option<u64>>().is_some_and(|after| after < before)
+        let before: f64 = others.into_iter().chain([claim]).map(price).sum();
+        new.sum::<Option<f64>>().is_some_and(|after| after < before || self.terms.prices.is_empty())
     }
 
-    pub(super) fn check_node_deletion(&self, node: &Value) -> Checked {
+    pub(crate) fn check_node_deletion(&self, node: &Value) -> Checked {
         match self.tracked_claim_of(node.name()) {
             Some((machine, tracked)) if machine.is_alive && !tracked.is_going() => {
                 let detail = format!("the Node {} was deleted for no reason", node.name());
@@ -154,7 +188,7 @@ impl Checker {
         }
     }
 
-    pub(super) fn check_machine_deletion(&self, name: &str) -> Checked {
+    pub(crate) fn check_machine_deletion(&self, name: &str) -> Checked {
         let Some((machine, tracked)) = self.tracked_claim_of(name) else {
             return broken(
                 NoUnaskedRemoval,
@@ -169,16 +203,24 @@ impl Checker {
     }
 
     /// Must be called before the change of `object` is applied.
-    pub(super) fn note_usability(&mut self, kind: Kind, object: &Value) {
+    pub(crate) fn note_usability(&mut self, kind: Kind, object: &Value) {
         let node = if kind == Kind::Node { object.name() } else { object.host() };
         let Some(machine) = self.machines.get_mut(node) else { return };
-        machine.was_tainted |= object.has_taint(LASTING_TAINT) || object.has_taint(STARTUP_TAINT);
+        if kind == Kind::Node {
+            machine.was_tainted |=
+                object.has_taint(LASTING_TAINT) || object.has_taint(STARTUP_TAINT);
+            machine.ready_since =
+                object.is("Ready").then(|| machine.ready_since.unwrap_or(self.now));
+            let amounts = |part, key| thousandths(&object["status"][part][key]).unwrap_or(0);
+            let is_short = |key| (1..amounts("capacity", key)).contains(&amounts("allocatable", key));
+            machine.is_short |= is_short("cpu") || is_short("pods");
+        }
         if self.objects.pods_on(node).next().is_none() {
             machine.in_use_since = self.now;
         }
     }
 
-    pub(super) fn note_emptiness(&mut self, claim_uid: &str) {
+    pub(crate) fn note_emptiness(&mut self, claim_uid: &str) {
         let Some(tracked) = self.tracked_claims.get_mut(claim_uid) else { return };
         let is_empty =
             || tracked.machines.iter().all(|node| self.objects.pods_on(node).next().is_none());
@@ -187,7 +229,7 @@ impl Checker {
     }
 
     /// A claim that is being replaced and its replacement count as one.
-    pub(super) fn note_surplus(&mut self) {
+    pub(crate) fn note_surplus(&mut self) {
         for pool in self.objects.all(Kind::NodePool) {
             let Some(replicas) = pool["spec"]["replicas"].as_u64() else { continue };
             let is_staying = |claim: &Value| {

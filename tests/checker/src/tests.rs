@@ -1,27 +1,38 @@
 //! Histories that break each rule, next to ones that only come close.
 
-use jiff::SignedDuration;
 use serde_json::json;
 
-use super::{Rule::*, *};
-use crate::soak::{
-    flaw::Flaw,
-    objects::{
-        DISRUPTED_TAINT, DISRUPTION_MARK, GENERATION, HEALTHY_POOL, INSTANCE_TYPE, LASTING_TAINT,
-    },
-};
+use super::{Rule::*, keys::*, *};
 
 const START: Timestamp = Timestamp::UNIX_EPOCH;
 
-fn flawed() -> &'static str {
-    Flaw::Tainted.pool()
+const FLAWED: &str = "tainted";
+const WORKING: EndState<'static> = EndState::Working(&|_| true);
+
+fn running() -> Value {
+    json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]})
 }
 
 /// Gives the checker a sequence of facts, and remembers the first rule that it finds broken.
-#[derive(Default)]
 struct Sequence {
     checker: Checker,
     broken: Option<Rule>,
+}
+
+impl Default for Sequence {
+    fn default() -> Self {
+        let terms = Terms {
+            registration_timeout: SignedDuration::from_secs(20),
+            staleness: SignedDuration::from_secs(10),
+            patience: SignedDuration::from_secs(90),
+            repairs: false,
+            flawed_pools: vec![FLAWED, "undersized"],
+            crowded_pools: Vec::new(),
+            cpus: [("small", 2), ("large", 4)].into(),
+            prices: [("small", [2.0; 2]), ("large", [4.0; 2])].into(),
+        };
+        Self { checker: Checker::new(terms), broken: None }
+    }
 }
 
 impl Sequence {
@@ -69,7 +80,7 @@ impl Sequence {
 
     fn pod(&mut self) -> &mut Self {
         let spec = json!({"nodeName": "a", "terminationGracePeriodSeconds": 1});
-        self.change(Kind::Pod, "web", json!({"spec": spec}), false)
+        self.change(Kind::Pod, "web", json!({"spec": spec, "status": running()}), false)
     }
 
     fn remove(&mut self, kind: Kind, name: &str) -> &mut Self {
@@ -89,14 +100,14 @@ impl Sequence {
     fn buy_after(&mut self, pauses: &[i64]) -> &mut Self {
         for seconds in pauses {
             let name = format!("m{}", self.checker.revision);
-            self.wait(*seconds).launch_in(flawed(), &name, &name);
+            self.wait(*seconds).launch_in(FLAWED, &name, &name);
         }
         self
     }
 
     /// A pod of `pool` that is bound to `node`, or pending if that is empty.
     fn pod_of(&mut self, pool: &str, node: &str) -> &mut Self {
-        let pod = json!({"metadata": {"labels": {"app": pool}}, "spec": {"nodeName": node}});
+        let pod = json!({"metadata": {"labels": {"app": pool}}, "spec": {"nodeName": node}, "status": (!node.is_empty()).then(running)});
         self.change(Kind::Pod, pool, pod, false)
     }
 
@@ -160,7 +171,7 @@ impl Sequence {
         self.pool(json!({"spec": {"replicas": replicas}}))
     }
 
-    fn converge(&mut self, end_state: EndState) -> &mut Self {
+    fn converge(&mut self, end_state: EndState<'_>) -> &mut Self {
         self.broken =
             self.broken.or(self.checker.check_converged(end_state).err().map(|it| it.rule));
         self
@@ -180,7 +191,7 @@ impl Sequence {
 #[test]
 fn a_whole_lifecycle_breaks_nothing_and_is_counted() {
     let mut sequence = Sequence::new();
-    sequence.pod().converge(EndState::Working).ask().delete_claim().delete(Kind::Node, "a");
+    sequence.pod().converge(WORKING).ask().delete_claim().delete(Kind::Node, "a");
     sequence.remove(Kind::Pod, "web").delete_machine().end(false);
     sequence.remove(Kind::Node, "a").remove(Kind::NodeClaim, "a");
     sequence.pool(json!({"status": null})).converge(EndState::Empty).is_fine();
@@ -199,7 +210,7 @@ fn duplicates_and_leaks_are_caught() {
     Sequence::new().ask().remove(Kind::NodeClaim, "a").breaks(OneInstance);
     let mut denied = Sequence::new();
     denied.ask().answer_not_found().remove(Kind::NodeClaim, "a").is_fine();
-    denied.converge(EndState::Working).breaks(OneInstance);
+    denied.converge(WORKING).breaks(OneInstance);
 
     let held = || json!({"metadata": {"finalizers": [FINALIZER]}});
     Sequence::new()
@@ -210,7 +221,7 @@ fn duplicates_and_leaks_are_caught() {
         .breaks(OneInstance);
     let mut force_removed = Sequence::new();
     force_removed.claim("a", held()).ask().remove(Kind::NodeClaim, "a").is_fine();
-    force_removed.converge(EndState::Working).breaks(OneInstance);
+    force_removed.converge(WORKING).breaks(OneInstance);
 }
 
 #[test]
@@ -337,24 +348,22 @@ fn a_pod_is_safe_until_the_deadline() {
 
 #[test]
 fn whatever_has_not_converged_is_caught() {
-    let unsettled: [fn(&mut Sequence) -> &mut Sequence; 11] = [
-        |it| it.ask().delete_claim(),
+    let unsettled: [fn(&mut Sequence) -> &mut Sequence; 8] = [
         |it| it.ask().delete(Kind::Node, "a"),
         |it| it.end(true),
         |it| it.mark("a"),
         |it| it.edit(),
-        |it| it.consolidate(),
         |it| it.replicas(2),
         |it| it.node("a", json!({"spec": {"taints": [{"key": DISRUPTED_TAINT}]}})),
         |it| it.node("ghost", json!({})),
-        |it| it.change(Kind::Pod, "pending", json!({}), false),
         |it| it.pool(json!({"status": {"resources": {"cpu": "4"}}})),
     ];
     for unsettle in unsettled {
         let mut sequence = Sequence::new();
         unsettle(&mut sequence).is_fine();
-        sequence.converge(EndState::Working).breaks(Convergence);
+        sequence.converge(WORKING).breaks(Convergence);
     }
+    Sequence::new().pod().ask().delete_claim().converge(WORKING).breaks(Convergence);
     Sequence::new().converge(EndState::Empty).breaks(Convergence);
 }
 
@@ -405,12 +414,12 @@ fn only_an_edit_or_a_served_pod_resets_the_pause() {
         sequence
     };
     let edit = |pool: &str| Fact::PoolEdited { pool: pool.into() };
-    after(&|it| it.push(edit(flawed()))).is_fine();
-    after(&|it| it.push(edit(flawed())).wait(11)).is_fine();
-    after(&|it| it.push(edit(flawed())).wait(11)).buy_after(&[4]).breaks(NoRunaway);
-    after(&|it| it.pod_of(flawed(), "a")).is_fine();
+    after(&|it| it.push(edit(FLAWED))).is_fine();
+    after(&|it| it.push(edit(FLAWED)).wait(11)).is_fine();
+    after(&|it| it.push(edit(FLAWED)).wait(11)).buy_after(&[4]).breaks(NoRunaway);
+    after(&|it| it.pod_of(FLAWED, "a")).is_fine();
     after(&|it| it.push(edit("p"))).breaks(NoRunaway);
-    after(&|it| it.pod_of(flawed(), "")).breaks(NoRunaway);
+    after(&|it| it.pod_of(FLAWED, "")).breaks(NoRunaway);
     after(&|it| it.pod_of(HEALTHY_POOL, "a")).breaks(NoRunaway);
 }
 
@@ -418,8 +427,8 @@ fn only_an_edit_or_a_served_pod_resets_the_pause() {
 fn a_relaunch_for_one_claim_and_other_pools_are_no_runaway() {
     let lost = Fact::Ended { machine: "first".into(), was_reclaimed: true };
     let mut sequence = Sequence::new();
-    sequence.launch_in(flawed(), "first", "b").push(lost).launch_in(flawed(), "second", "b");
-    sequence.launch_in(Flaw::Undersized.pool(), "c", "c").launch("d", "d").launch("e", "e");
+    sequence.launch_in(FLAWED, "first", "b").push(lost).launch_in(FLAWED, "second", "b");
+    sequence.launch_in("undersized", "c", "c").launch("d", "d").launch("e", "e");
     sequence.buy_after(&[5]).is_fine();
 }
 
@@ -434,17 +443,17 @@ fn a_pod_of_the_healthy_pool_must_get_a_node_in_time() {
     waits(HEALTHY_POOL, 91).pod_of(HEALTHY_POOL, "a").breaks(Isolation);
     waits(HEALTHY_POOL, 91).buy_after(&[0]).breaks(Isolation);
     waits(HEALTHY_POOL, 60).remove(Kind::Pod, HEALTHY_POOL).wait(600).edit().is_fine();
-    waits(flawed(), 600).edit().is_fine();
+    waits(FLAWED, 600).edit().is_fine();
 }
 
 #[test]
 fn a_flawed_pool_need_not_converge_until_its_pod_is_gone() {
-    let claim = json!({"metadata": {"labels": {"karpenter.sh/nodepool": flawed()}}});
+    let claim = json!({"metadata": {"labels": {"karpenter.sh/nodepool": FLAWED}}});
     let mut sequence = Sequence::default();
-    sequence.pod_of(flawed(), "").claim("b", claim).converge(EndState::Working).is_fine();
-    sequence.remove(Kind::Pod, flawed()).converge(EndState::Empty).breaks(Convergence);
-    Sequence::new().buy_after(&[0]).converge(EndState::Working).breaks(OneInstance);
-    Sequence::new().pod_of(HEALTHY_POOL, "").converge(EndState::Working).breaks(Convergence);
+    sequence.pod_of(FLAWED, "").claim("b", claim).converge(WORKING).is_fine();
+    sequence.remove(Kind::Pod, FLAWED).converge(EndState::Empty).breaks(Convergence);
+    Sequence::new().buy_after(&[0]).converge(WORKING).breaks(OneInstance);
+    Sequence::new().pod_of(HEALTHY_POOL, "").converge(WORKING).breaks(PodsRun);
 }
 
 #[test]
@@ -452,4 +461,127 @@ fn a_missing_instance_type_is_never_drift() {
     let drifted = |reason| json!({"status": {"conditions": [{"type": "Drifted", "status": "True", "reason": reason}]}});
     Sequence::new().claim("a", drifted("InstanceTypeNotFound")).breaks(ShortCatalogue);
     Sequence::new().edit().claim("a", drifted("NodePoolDrifted")).is_fine();
+}
+
+#[test]
+fn a_notice_forces_pods_out_only_near_a_deadline_that_still_stands() {
+    let notice = |minutes: Option<i64>| Fact::Notice {
+        machine: "a".into(),
+        deadline: minutes.map(|it| START + SignedDuration::from_mins(it)),
+    };
+    let force = |minutes, withdrawn: bool, seconds| {
+        let mut sequence = Sequence::new();
+        let week = json!({"spec": {"terminationGracePeriodSeconds": 604_800}});
+        sequence.pod().remove(Kind::Pod, "web");
+        let mut pod = json!({"spec": {"nodeName": "a"}});
+        json_patch::merge(&mut pod, &week);
+        sequence.change(Kind::Pod, "web", pod, false).push(notice(Some(minutes)));
+        if withdrawn {
+            sequence.push(notice(None));
+        }
+        sequence.wait(seconds).push(Fact::PodDeleted { pod: "web".into() });
+        sequence
+    };
+    force(60, false, 0).is_fine();
+    force(61, false, 0).breaks(PodBudgets);
+    force(2, true, 10).is_fine();
+    force(2, true, 11).breaks(PodBudgets);
+    force(2, false, 86_400).breaks(PodBudgets);
+    Sequence::new().push(notice(Some(2))).delete_claim().is_fine();
+    Sequence::new().push(notice(Some(600))).delete_claim().breaks(NoUnaskedRemoval);
+    Sequence::new().push(notice(Some(600))).mark("a").delete_claim().is_fine();
+}
+
+#[test]
+fn a_stopping_pod_keeps_its_machine_for_its_grace() {
+    let end = json!({"metadata": {"deletionTimestamp": START + SignedDuration::from_secs(30)}});
+    let after = |seconds| {
+        let mut sequence = Sequence::new();
+        sequence.pod().ask().delete_claim().change(Kind::Pod, "web", end.clone(), false);
+        sequence.wait(seconds).delete_machine();
+        sequence
+    };
+    after(29).breaks(PodBudgets);
+    after(30).is_fine();
+}
+
+#[test]
+fn a_pause_holds_until_its_user_ends_it() {
+    let pause = |is_paused| Fact::Paused { pool: "p".into(), is_paused };
+    let paused = |seconds| {
+        let mut sequence = Sequence::new();
+        sequence.edit().push(pause(true)).wait(seconds);
+        sequence
+    };
+    paused(10).mark("a").delete_claim().is_fine();
+    paused(11).mark("a").delete_claim().breaks(NoUnaskedRemoval);
+    paused(11).push(pause(false)).mark("a").delete_claim().is_fine();
+    paused(11).converge(WORKING).is_fine();
+}
+
+#[test]
+fn expiry_and_enforced_limits_are_reasons_once_they_apply() {
+    let life = || json!({"spec": {"expireAfter": "1h"}});
+    Sequence::new().claim("a", life()).wait(3599).delete_claim().breaks(NoUnaskedRemoval);
+    Sequence::new().claim("a", life()).wait(3600).delete_claim().is_fine();
+    let limited = |cpu: u64| {
+        let annotations = json!({"joiner/enforce-limits": "true"});
+        let mut sequence = Sequence::new();
+        sequence.pool(
+            json!({"metadata": {"annotations": annotations}, "spec": {"limits": {"cpu": cpu}}}),
+        );
+        sequence.mark("a").delete_claim();
+        sequence
+    };
+    limited(1).is_fine();
+    limited(2).breaks(NoUnaskedRemoval);
+}
+
+#[test]
+fn without_an_input_purchases_and_evictions_end_or_slow_down() {
+    let input = || Fact::Input { what: String::new() };
+    let buy = |count: usize, seconds, is_used: bool| {
+        let mut sequence = Sequence::new();
+        sequence.pod().push(input());
+        for name in (0..count).map(|it| format!("m{it}")) {
+            sequence.wait(seconds).launch(&name, &name);
+            if is_used {
+                sequence.pod_of("other", &name).remove(Kind::Pod, "other");
+            }
+        }
+        sequence
+    };
+    buy(14, 0, true).is_fine();
+    buy(30, 4, false).breaks(Quiet);
+    buy(200, 900, false).is_fine();
+    buy(30, 900, true).breaks(Quiet);
+
+    let evict = |sequence: &mut Sequence, count| {
+        (0..count)
+            .for_each(|_| _ = sequence.wait(900).push(Fact::PodEvicted { pod: "web".into() }));
+    };
+    let mut sequence = buy(0, 0, false);
+    evict(&mut sequence, 16);
+    evict(sequence.push(input()), 16);
+    sequence.is_fine();
+    evict(&mut sequence, 1);
+    sequence.breaks(Quiet);
+}
+
+#[test]
+fn in_the_end_a_machine_needs_a_pod_or_a_policy_and_a_pod_needs_a_machine() {
+    let (unready, kept) = (
+        json!({"status": {"conditions": []}}),
+        json!({"metadata": {"annotations": {DO_NOT_DISRUPT: "true"}}}),
+    );
+    Sequence::new().converge(WORKING).is_fine();
+    Sequence::new().consolidate().converge(WORKING).breaks(MachinesServe);
+    Sequence::new().consolidate().pod().converge(WORKING).is_fine();
+    Sequence::new().consolidate().node("a", kept).converge(WORKING).is_fine();
+    Sequence::new().node("a", unready.clone()).converge(WORKING).breaks(MachinesServe);
+    Sequence::new().claim("a", unready).converge(WORKING).breaks(MachinesServe);
+    Sequence::new().ask().delete_claim().converge(WORKING).breaks(MachinesServe);
+
+    Sequence::new().pod_of("web", "").converge(WORKING).breaks(PodsRun);
+    Sequence::new().pod_of("web", "").converge(EndState::Working(&|_| false)).is_fine();
 }
