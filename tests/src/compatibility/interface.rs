@@ -1,11 +1,16 @@
 //! The released flags, variables and metrics remain. Additions are allowed.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use controllers::declared::METRICS;
 
-use super::recording;
+use super::{RELEASES, recording};
 use crate::harness::*;
+
+/// The file of every release, one after the other.
+fn of_all_releases(file: &str) -> String {
+    RELEASES.map(|release| recording(release, file)).concat()
+}
 
 /// Maps each flag in the output of `-h` to its words, in the notation of `flags.txt`.
 fn flags_in(help: &str) -> HashMap<&str, Vec<String>> {
@@ -32,7 +37,7 @@ fn flags_in(help: &str) -> HashMap<&str, Vec<String>> {
 #[tokio::test]
 async fn every_released_command_keeps_its_flags() {
     let (mut program, mut help, mut missing) = ("", String::new(), Vec::new());
-    let recorded = recording("flags.txt");
+    let recorded = of_all_releases("flags.txt");
     for line in recorded.lines() {
         if line.starts_with(' ') {
             let words: Vec<_> = line.split_whitespace().map(String::from).collect();
@@ -53,7 +58,7 @@ async fn every_released_variable_without_a_flag_is_still_read() {
     // No file or object has this name, so a command that reads it fails and quotes it.
     const WRONG: &str = "No_Such_Name";
     let world = World::on(World::plane()).await;
-    for line in recording("variables.txt").lines() {
+    for line in of_all_releases("variables.txt").lines().collect::<BTreeSet<_>>() {
         let (variable, line) = line.split_once(' ').unwrap();
         let mut command = command(line);
         // HOME keeps a command that ignores KUBECONFIG away from the user's own cluster.
@@ -73,7 +78,7 @@ async fn every_released_variable_without_a_flag_is_still_read() {
 
 #[test]
 fn every_released_metric_keeps_its_type_and_labels() {
-    for line in recording("metrics.txt").lines() {
+    for line in of_all_releases("metrics.txt").lines() {
         let words: Vec<_> = line.split(' ').collect();
         let (name, shape, labels) = (words[0], words[1], &words[2..]);
         let metric = METRICS.iter().flat_map(|group| group.1).find(|metric| metric.name == name);

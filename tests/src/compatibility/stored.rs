@@ -1,55 +1,16 @@
-//! Today's Joiner takes over the objects that the release left behind when it was killed.
+//! Today's Joiner takes over the objects that a release left behind when it was killed.
 
-use std::{fs, path::Path};
+use std::fs;
 
 use futures::future::join_all;
-use jiff::{SignedDuration, Timestamp};
-use serde_json::{Value, json};
+use jiff::Timestamp;
+use serde_json::Value;
 
-use super::recording;
+use super::{
+    recording,
+    restore::{ending_at, restore, restore_instances, with_script},
+};
 use crate::harness::{site::*, *};
-
-/// Moves every time in `recorded` forward, as if the recording had ended just now.
-fn shift_to_now(recorded: &str) -> String {
-    let parsed: Value = serde_json::from_str(recorded).unwrap();
-    let end: Timestamp = text(&parsed, "/recordedAt").parse().unwrap();
-    let age = SignedDuration::from_secs(Timestamp::now().duration_since(end).as_secs());
-    let shift = |piece: &str| {
-        // A backslash precedes the quote where an annotation holds JSON.
-        let time = piece.trim_end_matches(['\\', '"']);
-        let shifted = time.parse::<Timestamp>().map(|time| (time + age).to_string());
-        shifted.map_or(piece.into(), |shifted| piece.replace(time, &shifted))
-    };
-    recorded.split_inclusive('"').map(shift).collect::<Vec<String>>().concat()
-}
-
-/// Restores the recorded objects and instances, and returns the recording with the new UIDs.
-async fn restore(site: &Site, cloud: &Path) -> Value {
-    let file = recording(&format!("{}.json", site.version.name));
-    let mut recorded: Value = serde_json::from_str(&shift_to_now(&file)).unwrap();
-    for index in 0..items(&recorded, "/objects").len() {
-        let object = &recorded["objects"][index];
-        let unversioned = with(object.clone(), json!({"metadata": {"resourceVersion": null}}));
-        let created = site.create(&unversioned).await;
-        let [old, new] = [object, &created].map(|it| text(it, "/metadata/uid"));
-        recorded = serde_json::from_str(&recorded.to_string().replace(old, new)).unwrap();
-
-        // A create ignores the status and the deletion, and a claim's annotations hold its own UID.
-        let object = &recorded["objects"][index];
-        let (kind, name) = (text(object, "/kind"), name(object));
-        let annotations = json!({"metadata": {"annotations": object["metadata"]["annotations"]}});
-        site.patch(kind, name, &annotations).await;
-        site.patch(kind, &format!("{name}/status"), &json!({"status": object["status"]})).await;
-        if is_deleting(object) {
-            site.delete(kind, name).await;
-        }
-    }
-    for instance in items(&recorded, "/instances") {
-        let file = cloud.join(format!("vm-{}.json", text(instance, "/claimUID")));
-        fs::write(file, instance.to_string()).unwrap();
-    }
-    recorded
-}
 
 /// Removes what each recorded claim waits for, and checks the claims that are left.
 async fn see_finished(site: &Site, recorded: &Value) {
@@ -89,22 +50,19 @@ async fn see_finished(site: &Site, recorded: &Value) {
     assert!(is_running(&site.get("pods", &site.named("bystander")).await));
 }
 
-#[tokio::test]
-async fn what_the_release_began_is_finished_and_nothing_else_is_replaced() {
+async fn take_over_from(release: &str) {
     let (world, cloud) = (bare_world().await, tempfile::tempdir().unwrap());
     let restored = join_all(VERSIONS.map(async |version| {
         let site = Site::new(&world, version, version.name).await;
-        let recorded = restore(&site, cloud.path()).await;
+        let file = recording(release, &format!("{}.json", version.name));
+        let recorded = restore(&world, ending_at(Timestamp::now(), &file)).await;
+        restore_instances(cloud.path(), &recorded);
         (site, recorded)
     }))
     .await;
 
     // One process serves both versions, as in the recording: their provider IDs share a prefix.
-    let mut run = command(&format!(
-        "joiner run --provider=exec --cluster-id=test-cluster --batch-idle-duration=100ms {QUICK}"
-    ));
-    run.env("EXEC_COMMAND", workspace().join("examples/exec/provider.sh"));
-    run.env("CLOUD_DIR", cloud.path());
+    let run = with_script(&format!("joiner run --batch-idle-duration=100ms {QUICK}"), cloud.path());
     let joiner = world.spawn_command(run, world.plane.kubeconfig()).await;
     join_all(restored.iter().map(|(site, recorded)| see_finished(site, recorded))).await;
 
@@ -113,4 +71,14 @@ async fn what_the_release_began_is_finished_and_nothing_else_is_replaced() {
     assert_eq!(joiner.metric(calls, r#"method="Create""#).await, 0.0);
     // Each version had seven instances, and lost those of `replaced` and `draining`.
     assert_eq!(fs::read_dir(cloud.path()).unwrap().count(), 10);
+}
+
+#[tokio::test]
+async fn what_c8ef7b9_began_is_finished_and_nothing_else_is_replaced() {
+    take_over_from("c8ef7b9").await;
+}
+
+#[tokio::test]
+async fn what_cf2e7cf_began_is_finished_and_nothing_else_is_replaced() {
+    take_over_from("cf2e7cf").await;
 }
