@@ -7,7 +7,7 @@ use std::{
     process::Command,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Arg;
 use controllers::{
     Controller,
@@ -52,7 +52,7 @@ name, and `KIND` and `GROUP` for each kind of infrastructure machine and bootstr
 pub(super) fn page() -> Result<String> {
     let mut page = INTRODUCTION.to_owned();
     flags(&mut page)?;
-    page.push_str("\n## Commands\n");
+    page.push_str("\n## Commands\n\nThe tables above explain the flags that a command shares with `joiner run`.\n");
     crate::cargo::build_all()?;
     commands(&mut page, "joiner", &[])?;
     commands(&mut page, "joiner-sandbox", &[])?;
@@ -77,6 +77,10 @@ fn flags(page: &mut String) -> Result<()> {
     }
     let binaries: Vec<_> =
         Controller::ALL.iter().map(|it| (it.name(), Program::single(*it).command())).collect();
+    let with_provider = Controller::ALL.iter().filter(|it| it.needs_provider());
+    let with_provider: Vec<_> = with_provider.map(|it| it.name()).collect();
+    let (last, others) = with_provider.split_last().context("no controller needs a provider")?;
+    writeln!(page, "\nThe controllers with a provider are {} and {last}.", others.join(", "))?;
     for args in sections.values() {
         let title = args.first().and_then(|arg| arg.get_help_heading()).unwrap_or("General");
         table(page, title, &["Flag", "Default", "Controllers", "Meaning"])?;
@@ -84,6 +88,7 @@ fn flags(page: &mut String) -> Result<()> {
             let takers = binaries.iter().filter(|(_, it)| it.get_arguments().any(|it| it == *arg));
             let takers = match takers.map(|(name, _)| *name).collect::<Vec<_>>() {
                 names if names.len() == binaries.len() => "all".into(),
+                names if names == with_provider => "those with a provider".into(),
                 names if names.is_empty() => "`joiner run` only".into(),
                 names => names.join(", "),
             };
@@ -119,11 +124,26 @@ fn commands(page: &mut String, binary: &str, path: &[&str]) -> Result<()> {
     let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
     let names: Vec<_> = listed.map_while(|line| line.split_whitespace().next()).collect();
     if names.is_empty() {
-        let help: Vec<_> = help.lines().map(str::trim_end).collect();
-        writeln!(page, "\n### {line}\n\n```text\n{}\n```", help.join("\n"))?;
+        let help = help.lines().map(str::trim_end).collect::<Vec<_>>().join("\n");
+        let (own, shared) = without_shared_flags(&help);
+        writeln!(page, "\n### {line}\n\n```text\n{own}\n```")?;
+        if !shared.is_empty() {
+            writeln!(page, "\nIt also takes `{}`.", shared.join("`, `"))?;
+        }
     }
     let mut below = names.into_iter().filter(|name| !["run", "help"].contains(name));
     below.try_for_each(|name| commands(page, binary, &[path, &[name]].concat()))
+}
+
+/// Splits off the sections of `help` that the tables of flags explain, and names their flags.
+fn without_shared_flags(help: &str) -> (String, Vec<&str>) {
+    let run = Program::all("run").command();
+    let headings = BTreeSet::from_iter(run.get_arguments().filter_map(Arg::get_help_heading));
+    let (shared, own): (Vec<_>, Vec<_>) = (help.split("\n\n"))
+        .partition(|it| it.split_once(":\n").is_some_and(|(title, _)| headings.contains(title)));
+    let lines = shared.into_iter().flat_map(str::lines);
+    let first_words = lines.filter_map(|line| line.trim_start().split([' ', '[']).next());
+    (own.join("\n\n"), first_words.filter(|word| word.starts_with("--")).collect())
 }
 
 fn metrics(page: &mut String) -> Result<()> {
