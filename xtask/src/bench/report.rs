@@ -12,6 +12,14 @@ use super::{
 
 const BEGIN: &str = "<!-- results: written by `cargo xtask bench --render` -->";
 const END: &str = "<!-- end of results -->";
+const BETWEEN: &str = "
+![Joiner beside the floor and Karpenter](performance.svg)
+
+The *floor* sends only the API requests that a job needs, so it shows how fast the control plane itself is.
+
+## Every measure
+
+";
 
 pub(super) fn write_docs(results: &Results) -> Result<()> {
     let page = crate::workspace().join("docs/performance.md");
@@ -20,10 +28,18 @@ pub(super) fn write_docs(results: &Results) -> Result<()> {
         .split_once(BEGIN)
         .and_then(|(before, rest)| Some((before, rest.split_once(END)?.1)))
         .with_context(|| format!("docs/performance.md needs the lines {BEGIN} and {END}"))?;
-    let image = "![Joiner beside the floor and Karpenter](performance.svg)";
-    fs::write(page.with_extension("svg"), chart::svg(&targets::evaluate(results)))?;
-    let table = markdown(results);
-    Ok(fs::write(&page, format!("{before}{BEGIN}\n\n{table}\n{image}\n\n{END}{after}"))?)
+    let rows = targets::evaluate(results);
+    fs::write(page.with_extension("svg"), chart::svg(&rows))?;
+    let (headline, all) = (headline(&rows), markdown(results));
+    Ok(fs::write(&page, format!("{before}{BEGIN}\n\n{headline}{BETWEEN}{all}\n{END}{after}"))?)
+}
+
+fn headline(rows: &[Row]) -> String {
+    let lines = rows.iter().filter(|row| HEADLINE.contains(&row.metric)).map(|row| {
+        let (joiner, peer) = (figure(row, Subject::Joiner), figure(row, Subject::Peer));
+        format!("| {}, {} | {joiner} | {peer} |\n", row.title, row.unit)
+    });
+    format!("| Measure | Joiner | Karpenter |\n| --- | --- | --- |\n{}", lines.collect::<String>())
 }
 
 pub(super) fn markdown(results: &Results) -> String {
@@ -60,13 +76,16 @@ fn setting(Conditions { hardware, scale, is_optimized }: &Conditions) -> String 
     format!("{hardware}{size}{}", if *is_optimized { "" } else { ", **in a debug build**" })
 }
 
-fn line(row: &Row) -> String {
-    let figure = |who| match row.figures.get(&who) {
+fn figure(row: &Row, who: Subject) -> String {
+    match row.figures.get(&who) {
         Some(it) if number(it.min) == number(it.max) => number(it.median),
         Some(it) => format!("{} ({}–{})", number(it.median), number(it.min), number(it.max)),
         None if row.failed.contains(&who) && who == Subject::Joiner => "failed".into(),
         None => String::new(),
-    };
+    }
+}
+
+fn line(row: &Row) -> String {
     let outcome = |verdict: &Verdict| match verdict.is_met.zip(verdict.value) {
         Some((true, _)) if row.failed.contains(&Subject::Joiner) => "met where it ran".into(),
         Some((true, _)) => "met".into(),
@@ -76,7 +95,7 @@ fn line(row: &Row) -> String {
     let ratios = row.ratios.iter().map(|(who, ratio)| format!("{} × {who}", number(*ratio)));
     let bold = if HEADLINE.contains(&row.metric) { "**" } else { "" };
     let mut cells = vec![format!("{bold}{}{bold}, {}", row.title, row.unit)];
-    cells.extend(Subject::ALL.map(figure));
+    cells.extend(Subject::ALL.map(|who| figure(row, who)));
     cells.push(ratios.collect::<Vec<_>>().join("; "));
     cells.push(row.verdicts.iter().map(|it| it.target.as_str()).collect::<Vec<_>>().join("; "));
     cells.push(row.verdicts.iter().map(outcome).collect::<Vec<String>>().join("; "));
