@@ -2,7 +2,7 @@
 //!
 //! Joiner runs `COMMAND VERB` with JSON on standard input, and reads JSON from standard output.
 //! The verbs are `info`, `instance-types`, `create`, `get`, `list`, `delete` and `interruptions`;
-//! `docs/providers.md` in the repository describes them.
+//! `docs/exec-protocol.md` in the repository describes them.
 
 mod environment;
 mod json;
