@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt, sync::Arc};
 use lifecycle_core::{Labels, Quantity, Requirements, Resources, Taint, names};
 use serde::{Deserialize, Serialize};
 
-use crate::{ApiVersion, keys, kubelet, v1alpha5::FreeForm};
+use crate::{ApiVersion, keys};
 
 /// A size of machine.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -219,13 +219,6 @@ impl Catalogue {
     #[doc(hidden)]
     pub fn rejected(&self) -> &[(String, String)] {
         &self.rejected
-    }
-
-    /// The types as they are when their kubelets run with these settings. Applying the same
-    /// settings again changes nothing.
-    #[doc(hidden)]
-    pub fn with_kubelet(&self, kubelet: &FreeForm) -> Self {
-        self.map_types(|instance_type| kubelet::apply(kubelet, instance_type))
     }
 
     /// Its types.

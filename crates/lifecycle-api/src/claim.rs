@@ -4,15 +4,13 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use lifecycle_core::{
-    Condition, ConditionStatus, Conditions, Meta, OwnerRef, RequirementSpec, Resources, Stamp,
-    Taint,
+    Condition, ConditionStatus, Meta, OwnerRef, RequirementSpec, Resources, Stamp, Taint,
 };
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    ApiVersion, ClassRef, DurationText, Key, OfferingId, Stage, keys, v1,
+    ApiVersion, ClaimStatus, ClassRef, DurationText, Key, OfferingId, Stage, keys, v1,
     v1alpha5::{self, FreeForm},
 };
 
@@ -51,36 +49,6 @@ pub struct ClaimSpec {
     pub termination_grace_period: Option<DurationText>,
     /// How long a NodeClaim may live.
     pub expire_after: Option<DurationText>,
-}
-
-/// The status of a claim.
-#[derive(Debug, Clone, Default, PartialEq, JsonSchema, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct ClaimStatus {
-    /// The provider ID of its instance.
-    #[serde(default, rename = "providerID", skip_serializing_if = "String::is_empty")]
-    pub provider_id: String,
-    /// The name of its Node.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub node_name: String,
-    /// The image that the instance runs (v1).
-    #[serde(default, rename = "imageID", skip_serializing_if = "String::is_empty")]
-    pub image_id: String,
-    /// The expected capacity of its Node.
-    #[serde(default, skip_serializing_if = "Resources::is_empty")]
-    pub capacity: Resources,
-    /// The expected allocatable resources of its Node.
-    #[serde(default, skip_serializing_if = "Resources::is_empty")]
-    pub allocatable: Resources,
-    /// Its status conditions, such as Launched, Registered and Initialized.
-    #[serde(default, skip_serializing_if = "Conditions::is_empty")]
-    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
-    pub conditions: Conditions,
-    /// When a pod last came to or left its Node (v1).
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
-    pub last_pod_event_time: Option<Timestamp>,
 }
 
 impl Claim {

@@ -4,7 +4,7 @@ use lifecycle_core::Quantity;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{InstanceType, v1alpha5::FreeForm};
+use crate::{Catalogue, InstanceType, v1alpha5::FreeForm};
 
 /// Each resource that a kubelet reserves, with its eviction signal and that signal's default.
 const RESERVABLE: [(&str, Option<(&str, &str)>); 3] = [
@@ -13,8 +13,17 @@ const RESERVABLE: [(&str, Option<(&str, &str)>); 3] = [
     ("ephemeral-storage", Some(("nodefs.available", "10%"))),
 ];
 
+impl Catalogue {
+    /// The types as they are when their kubelets run with these settings. Applying the same
+    /// settings again changes nothing.
+    #[doc(hidden)]
+    pub fn with_kubelet(&self, kubelet: &FreeForm) -> Self {
+        self.map_types(|instance_type| apply(kubelet, instance_type))
+    }
+}
+
 /// Ignores a value that cannot be read, because the kubelet is the one to refuse it.
-pub(crate) fn apply(settings: &FreeForm, instance_type: &mut InstanceType) {
+fn apply(settings: &FreeForm, instance_type: &mut InstanceType) {
     let InstanceType { capacity, overhead, .. } = instance_type;
     let count = |field| settings.0.get(field)?.as_i64().filter(|count| *count > 0);
     if let Some(most) = count("maxPods") {

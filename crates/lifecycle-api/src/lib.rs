@@ -28,6 +28,7 @@ mod crds;
 mod disruption;
 mod duration;
 mod hash;
+mod invalid;
 pub mod keys;
 mod kubelet;
 mod node;
@@ -35,6 +36,7 @@ mod overlay;
 mod pod;
 mod pod_wire;
 mod pool;
+mod status;
 pub mod storage;
 pub mod v1;
 pub mod v1alpha5;
@@ -48,7 +50,7 @@ pub use affinity::{
 };
 pub use buffer::{BufferRef, BufferSpec, BufferStatus, CapacityBuffer};
 pub use catalogue::{Catalogue, Choice, InstanceType, Offering, OfferingId};
-pub use claim::{Claim, ClaimSpec, ClaimStatus};
+pub use claim::{Claim, ClaimSpec};
 pub use class::{
     ClassKind, ClassRef, ClusterAPINodeClass, ClusterAPINodeClassSpec, ExecNodeClass,
     ExecNodeClassSpec, KWOKNodeClass, KWOKNodeClassSpec, NodeClass, NodeClassStatus,
@@ -56,10 +58,12 @@ pub use class::{
 pub use crds::{class_crds, crds};
 pub use disruption::{Disruption, DisruptionReason, Replacement};
 pub use duration::{DurationError, DurationText, parse_duration};
+pub use invalid::Invalid;
 pub use node::{Node, NodeCondition};
 pub use overlay::{NodeOverlay, OverlayRejection, OverlayStatus};
 pub use pod::{HostPort, Phase, Pod, PodSpec, PodStatus, Protection};
-pub use pool::{Pool, PoolStatus};
-pub use validation::{Invalid, validate_requirement};
+pub use pool::Pool;
+pub use status::{ClaimStatus, PoolStatus};
+pub use validation::validate_requirement;
 pub use version::{ApiVersion, Key, Marker, Stage};
 pub use workload::{DaemonSet, DisruptionBudget, Namespace};

@@ -6,11 +6,10 @@ use jiff::Timestamp;
 use lifecycle_core::{Labels, Meta, Resources, Toleration};
 use serde::Deserialize;
 
-use crate::{Affinity, SpreadConstraint, keys, parse_duration, pod_wire};
+use crate::{Affinity, SpreadConstraint, keys, parse_duration};
 
 /// A pod, reduced to what scheduling and draining look at. A pod template reads as one too.
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
-#[serde(from = "pod_wire::Stored")]
+#[derive(Debug, Clone, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Pod {
     /// Its metadata, with only the annotations that Joiner reads.

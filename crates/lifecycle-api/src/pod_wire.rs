@@ -4,7 +4,7 @@ use std::{net::IpAddr, sync::Arc};
 
 use jiff::Timestamp;
 use lifecycle_core::{Labels, Meta, Quantity, Resources, Toleration};
-use serde::{Deserialize, de::IgnoredAny};
+use serde::{Deserialize, Deserializer, de::IgnoredAny};
 
 use crate::{
     Affinity, HostPort, Phase, Pod, PodSpec, PodStatus, SpreadConstraint, keys,
@@ -13,7 +13,7 @@ use crate::{
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct Stored {
+struct Stored {
     metadata: Meta,
     spec: Spec,
     status: Status,
@@ -205,6 +205,12 @@ impl Spec {
             })
             .filter(|taken| taken.port != 0)
             .collect()
+    }
+}
+
+impl<'de> Deserialize<'de> for Pod {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Stored::deserialize(deserializer).map(Self::from)
     }
 }
 

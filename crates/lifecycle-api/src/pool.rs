@@ -3,14 +3,11 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use lifecycle_core::{
-    Condition, Conditions, Labels, Meta, OwnerRef, Requirements, Resources, Stamp,
-};
-use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, Serialize, de::Error};
+use lifecycle_core::{Condition, Labels, Meta, OwnerRef, Requirements, Resources, Stamp};
+use serde::{Deserialize, Deserializer, de::Error};
 
 use crate::{
-    ApiVersion, Claim, ClaimSpec, ClassRef, Invalid, Key, hash, keys,
+    ApiVersion, Claim, ClaimSpec, ClassRef, Invalid, Key, PoolStatus, hash, keys,
     v1::{self, Budget, ConsolidationPolicy},
     v1alpha5,
 };
@@ -53,26 +50,6 @@ pub struct Pool {
     pub status: PoolStatus,
     /// A duration or count that could not be read.
     pub(crate) unparsed: Option<Invalid>,
-}
-
-/// The status of a pool.
-#[derive(Debug, Clone, Default, PartialEq, JsonSchema, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct PoolStatus {
-    /// The summed capacity of its nodes.
-    #[serde(default, skip_serializing_if = "Resources::is_empty")]
-    pub resources: Resources,
-    /// The number of its nodes.
-    #[serde(default)]
-    pub nodes: i64,
-    /// The generation of the node class that NodeRegistrationHealthy describes.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub node_class_observed_generation: Option<i64>,
-    /// Whether it can launch nodes.
-    #[serde(default, skip_serializing_if = "Conditions::is_empty")]
-    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
-    pub conditions: Conditions,
 }
 
 impl Pool {

@@ -1,26 +1,10 @@
 //! The checks on a pool that a CRD's schema does not make.
 
-use std::fmt::Display;
-
 use lifecycle_core::{Operator, RequirementSpec, merge, names};
 
-use crate::{ApiVersion, Pool, keys};
+use crate::{ApiVersion, Invalid, Pool, keys};
 
 const CAPACITY_TYPES: [&str; 3] = ["spot", "on-demand", "reserved"];
-
-/// A field of a pool that is wrong.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{field}: {problem}")]
-pub struct Invalid {
-    field: String,
-    problem: String,
-}
-
-impl Invalid {
-    pub(crate) fn new(field: impl Into<String>, problem: impl Display) -> Self {
-        Self { field: field.into(), problem: problem.to_string() }
-    }
-}
 
 fn ensure(holds: bool, problem: impl FnOnce() -> String) -> Result<(), String> {
     if holds { Ok(()) } else { Err(problem()) }

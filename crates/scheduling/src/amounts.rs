@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use lifecycle_api::Pod;
 use lifecycle_core::Resources;
 
-use crate::{AttachLimits, Problem, volumes::has_volumes};
+use crate::{AttachLimits, Problem};
 
 /// One amount for each of the [`Dimensions`], never negative.
 pub(crate) type Amounts = Vec<i64>;
@@ -13,6 +14,10 @@ pub(crate) const CPU: usize = 0;
 pub(crate) const MEMORY: usize = 1;
 /// The most that a node can have of a resource. A larger request fits on no node.
 pub(crate) const UNLIMITED: i64 = i64::MAX / 4;
+
+pub(crate) fn has_volumes(pod: &Pod) -> bool {
+    !pod.volume_claims.is_empty() || !pod.spec.inline_disks.is_empty()
+}
 
 /// The resources that pending pods ask for, then the CSI drivers that have an attach limit.
 pub(crate) struct Dimensions<'a> {

@@ -7,17 +7,16 @@ use lifecycle_api::{
     storage::{StorageClass, Volume, VolumeClaim},
 };
 
-use crate::{Problem, amounts::Dimensions};
+use crate::{
+    Problem,
+    amounts::{Dimensions, has_volumes},
+};
 
 /// A volume that counts against an attach limit.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Attachment {
     pub(crate) claim: usize,
     pub(crate) dimension: usize,
-}
-
-pub(crate) fn has_volumes(pod: &Pod) -> bool {
-    !pod.volume_claims.is_empty() || !pod.spec.inline_disks.is_empty()
 }
 
 /// The dimension of each disk that the pod names itself, if its driver has a limit somewhere.

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::search::{Member, Removed};
+use super::member::{Member, Removed};
 use crate::{
     PendingPod, Problem,
     amounts::{self, Dimensions},

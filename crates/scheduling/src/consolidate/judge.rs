@@ -8,7 +8,7 @@ use std::{
 use lifecycle_api::Key;
 use lifecycle_core::{Requirement, names};
 
-use super::{Move, Stay, search::Member};
+use super::{Move, Stay, member::Member};
 use crate::{NewNode, Plan, Problem};
 
 /// With fewer types to choose from, each replacement would be the next to be interrupted.

@@ -10,6 +10,7 @@ mod estimate;
 mod fleet;
 mod groups;
 mod judge;
+mod member;
 mod outcome;
 mod related;
 mod search;

@@ -1,17 +1,14 @@
 //! Searches one group for the set of nodes whose removal is worth the most.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::collections::{HashMap, HashSet};
 
-use fixedbitset::FixedBitSet;
-use lifecycle_api::{Key, Pod, keys};
+use lifecycle_api::keys;
 
 use super::{
-    Candidate, Consolidation, Fleet, Move, Policy, Stay, disruption_cost,
+    Candidate, Consolidation, Fleet, Move, Stay, disruption_cost,
     estimate::Estimate,
     judge::{ceiling, judge},
+    member::{Member, Removed},
 };
 use crate::{PendingPod, Plan, Problem, binding::Binding, solve::solve_quickly};
 
@@ -24,22 +21,6 @@ const TARGET_TRIALS: usize = 4;
 const SPARE_ROUNDS: usize = 3;
 /// Up to this many members, two at a time are changed too.
 const PAIRED_MEMBERS: usize = 24;
-
-/// Indices of members.
-pub(super) type Removed = FixedBitSet;
-
-pub(super) struct Member {
-    /// Its index in the fleet.
-    pub(super) node: usize,
-    pub(super) pool: Key,
-    pub(super) policy: Policy,
-    pub(super) price: f64,
-    pub(super) is_spot: bool,
-    /// The pods that need another node if it goes.
-    pub(super) pods: Vec<Arc<Pod>>,
-    pub(super) cost: f64,
-    takes_pods: bool,
-}
 
 /// The work of any solve, and what each of its pods and new nodes adds.
 struct Work {
