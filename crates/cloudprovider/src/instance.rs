@@ -32,10 +32,8 @@ pub struct Instance {
     /// Amounts in which its capacity differs from its type's.
     pub capacity: Resources,
     /// What it waits for while it is creating. The claim's `Launched` condition shows this.
-    #[doc(hidden)]
     pub progress: Option<String>,
     /// The field that is not valid, if any. Garbage collection leaves such an instance alone.
-    #[doc(hidden)]
     pub problem: Option<String>,
     /// What was wrong with each optional value that has been left out.
     pub(crate) dropped: Vec<String>,
@@ -72,7 +70,6 @@ pub struct InstanceRef {
     /// In a call of [`delete`](crate::CloudProvider::delete), why the instance goes.
     pub reason: Option<DeleteReason>,
     /// How to tell that the instance is gone, and not merely under another cluster ID.
-    #[doc(hidden)]
     pub cluster_check: ClusterCheck,
 }
 
@@ -109,7 +106,6 @@ pub enum DeleteReason {
 }
 
 /// Where to look for the claim's UID under another cluster ID before "not found" is believed.
-#[doc(hidden)]
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum ClusterCheck {
     /// In the reply and in the listing, because the cluster ID of the launch was not recorded.
@@ -167,7 +163,6 @@ impl InstanceRef {
 
     /// Fails if `instance` has the claim's UID and another cluster's ID. That instance must not be
     /// touched, and must not be taken for gone either.
-    #[doc(hidden)]
     pub fn check_cluster(&self, instance: &Instance) -> Result<(), Error> {
         let is_its = self.claim_uid.is_some() && self.claim_uid == instance.claim_uid;
         match &instance.cluster_id {
@@ -179,7 +174,6 @@ impl InstanceRef {
     }
 
     /// The error for a claim whose instance was launched under the cluster ID `other`.
-    #[doc(hidden)]
     pub fn refuse_cluster(&self, provider_id: &str, other: &str) -> Result<(), Error> {
         if self.cluster_check == ClusterCheck::Skip {
             return Ok(());

@@ -34,7 +34,6 @@
 //! # Ok(()) }
 //! ```
 
-#[doc(hidden)]
 pub mod checked;
 #[cfg(feature = "cluster-api")]
 pub mod cluster_api;
@@ -62,15 +61,9 @@ mod validate;
 pub use async_trait::async_trait;
 pub use error::Error;
 pub use groups::{NodeGroup, NodeGroups};
-#[doc(hidden)]
-pub use instance::ClusterCheck;
-pub use instance::{DeleteReason, Instance, InstanceRef, InstanceState};
+pub use instance::{ClusterCheck, DeleteReason, Instance, InstanceRef, InstanceState};
 pub use interruption::{Interruption, InterruptionKind};
 pub use lifecycle_api::{Catalogue, ClassKind, InstanceType, Offering, OfferingId};
 pub use metered::Metered;
 pub use provider::{CloudProvider, HookOutcome, ProviderInfo, RegistrationHook, RepairPolicy};
 pub use request::{CreateRequest, LaunchContext};
-
-/// The former name of [`LaunchContext`].
-#[deprecated(note = "renamed to `LaunchContext`")]
-pub type Template = LaunchContext;

@@ -70,7 +70,6 @@ impl Cluster {
 
     /// Makes the cache keep only these labels and annotations, and no finalizers, of the Nodes and
     /// claims that it stores from now on. It is for a process that writes neither kind.
-    #[doc(hidden)]
     pub fn keep_only(&self, keys: &'static [&'static str]) {
         self.0.view.write().compactor.kept_keys = Some(keys);
     }
@@ -103,19 +102,16 @@ impl Cluster {
     }
 
     /// Whether each of `kinds` has been listed and none of their watches is known to be broken.
-    #[doc(hidden)]
     pub fn is_synced_for(&self, kinds: &[Kind]) -> bool {
         none_stale(&self.0.stale.lock(), kinds)
     }
 
     /// Waits until the cache [is synced for](Self::is_synced_for) `kinds`.
-    #[doc(hidden)]
     pub async fn synced_for(&self, kinds: &[Kind]) {
         self.wait_for_stale(|stale| none_stale(stale, kinds)).await;
     }
 
     /// Waits until the cache is no longer [synced for](Self::is_synced_for) `kinds`.
-    #[doc(hidden)]
     pub async fn stale_for(&self, kinds: &[Kind]) {
         self.wait_for_stale(|stale| !none_stale(stale, kinds)).await;
     }
@@ -131,7 +127,6 @@ impl Cluster {
     }
 
     /// Records whether `kind` [is served](View::is_served). If it is not, its objects are removed.
-    #[doc(hidden)]
     pub fn set_served(&self, kind: Kind, is_served: bool) {
         let view = &mut self.0.view.write();
         if is_served {

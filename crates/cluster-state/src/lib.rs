@@ -39,13 +39,5 @@ pub use totals::Totals;
 pub use view::View;
 pub use watches::{Timeouts, WatchError, Watches};
 
-/// The former name of [`Watches`].
-#[deprecated(note = "renamed to `Watches`")]
-pub type Feeds = Watches;
-
-/// The former name of [`WatchError`].
-#[deprecated(note = "renamed to `WatchError`")]
-pub type FeedError = WatchError;
-
 #[cfg(test)]
 mod properties;

@@ -49,7 +49,6 @@ impl View {
     }
 
     /// Whether the cache has a later version of the object than the one with `meta`.
-    #[doc(hidden)]
     pub fn has_newer(&self, kind: Kind, meta: &Meta) -> bool {
         let version = |meta: &Meta| table::version(&meta.resource_version);
         self.object(kind, &meta.namespace, &meta.name)
@@ -141,7 +140,6 @@ impl View {
     }
 
     /// The PodDisruptionBudgets that select this pod.
-    #[doc(hidden)]
     pub fn budgets_of<'a>(
         &'a self,
         pod: &'a Pod,
@@ -152,7 +150,6 @@ impl View {
     }
 
     /// The VolumeAttachments of this Node, by name.
-    #[doc(hidden)]
     pub fn attachments_on(
         &self,
         node: &str,
@@ -162,7 +159,6 @@ impl View {
 
     /// False for a kind whose CRD is missing or ignored. The cache then has no object of that kind,
     /// which is no evidence that one was deleted.
-    #[doc(hidden)]
     pub fn is_served(&self, kind: Kind) -> bool {
         !self.unserved.contains(&kind)
     }

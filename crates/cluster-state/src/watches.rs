@@ -117,7 +117,6 @@ impl Watches {
 
     /// Like [`follow`](Self::follow), for a kind that a CRD serves at `resource`. It returns a 404
     /// once that has lasted, whether or not a watch has worked before.
-    #[doc(hidden)]
     pub async fn follow_crd(&self, kind: Kind, resource: &ResourceType) -> WatchError {
         let class = (kind == Kind::NodeClass).then(|| resource.clone());
         let watches = Self { class, ..self.clone() };
@@ -126,7 +125,6 @@ impl Watches {
 
     /// Like [`follow_crd`](Self::follow_crd), for a kind that the caller can do without. It also
     /// returns a 403 that comes before any watch has worked, and does not make the kind stale for it.
-    #[doc(hidden)]
     pub async fn follow_optional(&self, kind: Kind) -> WatchError {
         self.follow_until(kind, |lasted, _| lasted >= LASTING_NOT_FOUND, true).await
     }

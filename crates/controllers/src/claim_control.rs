@@ -30,12 +30,6 @@ impl ClaimControl {
         update.save().await
     }
 
-    /// The former name of [`add_finalizer`](Self::add_finalizer).
-    #[deprecated = "renamed to `add_finalizer`"]
-    pub async fn hold(&self, claim: &Key) -> Result<(), Error> {
-        self.add_finalizer(claim).await
-    }
-
     /// Records that `instance` is the claim's machine. Registration takes over from there. The
     /// claim's capacity is the instance's `capacity`.
     pub async fn mark_launched(&self, claim: &Key, instance: &Instance) -> Result<(), Error> {

@@ -25,7 +25,6 @@ macro_rules! controllers {
             }
 
             /// A call at run time links every controller. A call in a `const` block links one.
-            #[doc(hidden)]
             pub const fn definition(self) -> &'static ControllerDef {
                 match self {
                     $($(#[cfg($cfg)])? Self::$variant => &reconcilers::$module::DEF,)*

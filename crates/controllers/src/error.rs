@@ -48,11 +48,9 @@ pub enum Error {
     #[error("the {0} controller needs a provider")]
     NoProvider(Controller),
     /// A write was not sent, because this is a dry run.
-    #[doc(hidden)]
     #[error("a dry run writes nothing")]
     DryRun,
     /// The scheduling simulation panicked.
-    #[doc(hidden)]
     #[error("cannot plan nodes: {0}")]
     Solver(String),
 }

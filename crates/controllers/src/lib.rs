@@ -28,7 +28,6 @@
 mod claim_control;
 #[cfg(feature = "cli")]
 pub mod cli;
-#[doc(hidden)]
 pub mod clock;
 mod controller;
 mod error;
@@ -56,8 +55,7 @@ pub use node_control::{NodeControl, Requester};
 pub use operator::{Builder, Operator};
 pub use settings::Settings;
 
-/// What the chart and the reference manual are generated from. It may change in any release.
-#[doc(hidden)]
+/// What the chart and the reference manual are generated from.
 pub mod declared {
     #[cfg(all(feature = "cli", feature = "exec", feature = "kwok"))]
     pub use crate::permissions::{Permissions, Reach, Subject, node_class, permissions};

@@ -175,7 +175,6 @@ impl Catalogue {
     }
 
     /// A copy in which `change` has edited each type.
-    #[doc(hidden)]
     pub fn map_types(&self, change: impl FnMut(&mut InstanceType)) -> Self {
         let mut types = self.types.to_vec();
         types.iter_mut().for_each(change);
@@ -183,20 +182,17 @@ impl Catalogue {
     }
 
     /// A copy that has `types` in place of its own.
-    #[doc(hidden)]
     pub fn with_types(&self, types: Vec<InstanceType>) -> Self {
         let (zone_keys, rejected) = (self.zone_keys.clone(), self.rejected.clone());
         Self { zone_keys, rejected, ..Self::new(types) }
     }
 
     /// A copy with only some types. It still [defines](Self::defines) the labels of the others.
-    #[doc(hidden)]
     pub fn filter(&self, keep: impl Fn(&InstanceType) -> bool) -> Self {
         Self { types: self.types.iter().filter(|it| keep(it)).cloned().collect(), ..self.clone() }
     }
 
     /// Takes one machine from the offering's stock, if that is limited.
-    #[doc(hidden)]
     pub fn take_stock(&mut self, id: &OfferingId) {
         let is_it = |it: &Offering| (&it.zone, &it.capacity_type) == (&id.zone, &id.capacity_type);
         let found = self.types.iter().enumerate().find(|(_, it)| it.name == id.instance_type);
@@ -209,14 +205,12 @@ impl Catalogue {
     }
 
     /// Adds to what [`rejected`](Self::rejected) returns.
-    #[doc(hidden)]
     pub fn with_rejected(self, more: Vec<(String, String)>) -> Self {
         Self { rejected: self.rejected.iter().cloned().chain(more).collect(), ..self }
     }
 
     /// The name and the problem of each type that the provider listed, but that was left out or lost
     /// an offering because it is not valid. The name is empty if it could not be read.
-    #[doc(hidden)]
     pub fn rejected(&self) -> &[(String, String)] {
         &self.rejected
     }

@@ -29,7 +29,6 @@ pub enum DisruptionReason {
 impl DisruptionReason {
     /// The budget reason that this disruption counts against. Expiry and interruption count as
     /// `Drifted`, because budgets have no reasons for them.
-    #[doc(hidden)]
     pub fn budget_reason(self) -> v1::BudgetReason {
         match self {
             Self::Empty => v1::BudgetReason::Empty,
@@ -39,7 +38,6 @@ impl DisruptionReason {
     }
 
     /// Whether the node goes without any node taking its place.
-    #[doc(hidden)]
     pub fn only_removes(self) -> bool {
         matches!(self, Self::Empty | Self::OverLimit)
     }
@@ -57,11 +55,9 @@ pub struct Disruption {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub answer: Option<Replacement>,
     /// The generations of the pool and of its node class when the node was chosen.
-    #[doc(hidden)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub generations: Option<(i64, Option<i64>)>,
     /// How many answers were withdrawn, because other pods took the room that they had planned.
-    #[doc(hidden)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retries: Option<u8>,
 }

@@ -60,15 +60,12 @@ pub const OFFERING: &str = "joiner/offering";
 /// Claim annotation: the offerings to try only after all others, as a JSON array.
 pub const AVOID_OFFERINGS: &str = "joiner/avoid-offerings";
 /// Claim annotation: the pods that it was made for, until it is known whether they can run on it.
-#[doc(hidden)]
 pub const PLANNED_PODS: &str = "joiner/planned-pods";
 /// On a claim: how many pods of each CapacityBuffer its node keeps room for, as JSON.
 pub const BUFFER_ROOM: &str = "joiner/buffer-room";
 /// Pool annotation: how long it and the pods of its failed claims must wait, as JSON.
-#[doc(hidden)]
 pub const LAUNCH_BACKOFF: &str = "joiner/launch-backoff";
 /// Pool annotation: what its Nodes report where that differs from the catalogue, as JSON.
-#[doc(hidden)]
 pub const OBSERVED_TYPES: &str = "joiner/observed-types";
 /// Claim annotation: why the claim failed to launch, register, initialize or run its pods.
 pub const FAILURE: &str = "joiner/failure";
@@ -77,7 +74,6 @@ pub const NOMINATED_UNTIL: &str = "joiner/nominated-until";
 /// Claim annotation: the voluntary disruption in progress, as JSON.
 pub const DISRUPTION: &str = "joiner/disruption";
 /// Pool or claim annotation: why its last replacement was undone, and until when the next waits, as JSON.
-#[doc(hidden)]
 pub const REPLACEMENT_BACKOFF: &str = "joiner/replacement-backoff";
 /// Claim annotation: since when its node has had no workload.
 pub const EMPTY_SINCE: &str = "joiner/empty-since";
@@ -90,41 +86,32 @@ pub const REPLACE: &str = "joiner/replace";
 /// Pool annotation: `in-place` applies edits of its template's labels and annotations to its nodes.
 pub const METADATA_UPDATES: &str = "joiner/metadata-updates";
 /// Claim annotation: the keys of the labels and annotations that it has from its pool's template, as JSON.
-#[doc(hidden)]
 pub const TEMPLATE_KEYS: &str = "joiner/template-keys";
 /// Pool annotation: `true` removes its nodes while it is above a limit.
 pub const ENFORCE_LIMITS: &str = "joiner/enforce-limits";
 /// Pool annotation: the prices of its nodes' offerings, and why its nodes were removed, as JSON.
-#[doc(hidden)]
 pub const BILL: &str = "joiner/bill";
 /// Claim annotation: `true` if it has a lower `minValues` than its pool.
 pub const MIN_VALUES_RELAXED: &str = "karpenter.sh/nodeclaim-min-values-relaxed";
 /// Pool annotation: `delete-first` makes it delete a drifted or expired node before it launches another.
 pub const REPLACEMENT: &str = "joiner/replacement";
 /// Pool annotation: the nodes that it has deleted before their replacements, as JSON.
-#[doc(hidden)]
 pub const DELETED_FIRST: &str = "joiner/deleted-first";
 /// Claim annotation: the provider's notice that its instance will be interrupted, as JSON.
-#[doc(hidden)]
 pub const INTERRUPTION: &str = "joiner/interruption";
 /// Pool annotation: the percentage of its nodes' price that a move of consolidation must save.
 pub const MIN_SAVING: &str = "joiner/min-saving";
 /// Claim annotation: the highest price per hour of an offering that it may be launched as.
 pub const PRICE_CEILING: &str = "joiner/price-ceiling";
 /// Claim annotation: the move of consolidation that is to remove it, as JSON.
-#[doc(hidden)]
 pub const MOVE: &str = "joiner/move";
 /// Pool annotation: the workloads that its last moves evicted, as JSON.
-#[doc(hidden)]
 pub const MOVED_WORKLOADS: &str = "joiner/moved-workloads";
 /// Claim annotation: it was bought for pods that a move evicted. Holds the cluster's pod count then.
-#[doc(hidden)]
 pub const BOUGHT_AFTER_MOVE: &str = "joiner/bought-after-move";
 /// Pool annotation: why its last move was undone, and until when the next waits, as JSON.
-#[doc(hidden)]
 pub const CONSOLIDATION_BACKOFF: &str = "joiner/consolidation-backoff";
 /// Claim annotation: why the last search that tried its node found no move for it.
-#[doc(hidden)]
 pub const UNCONSOLIDATABLE: &str = "joiner/unconsolidatable";
 
 /// Taint key: consolidation plans to remove the Node, so the scheduler should prefer others.

@@ -16,7 +16,6 @@ const RESERVABLE: [(&str, Option<(&str, &str)>); 3] = [
 impl Catalogue {
     /// The types as they are when their kubelets run with these settings. Applying the same
     /// settings again changes nothing.
-    #[doc(hidden)]
     pub fn with_kubelet(&self, kubelet: &FreeForm) -> Self {
         self.map_types(|instance_type| apply(kubelet, instance_type))
     }

@@ -78,7 +78,6 @@ impl Node {
     }
 
     /// The API version of its claim, by its owner or else by its pool's label.
-    #[doc(hidden)]
     pub fn claim_version(&self) -> Option<ApiVersion> {
         let key = self.owning_claim().map(|(key, _)| key);
         key.or_else(|| Key::of_pool(&self.meta.labels)).map(|key| key.version)

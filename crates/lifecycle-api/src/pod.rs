@@ -41,7 +41,6 @@ pub struct PodSpec {
     /// Its host ports.
     pub host_ports: Vec<HostPort>,
     /// Whether it uses the node's network.
-    #[doc(hidden)]
     pub host_network: bool,
     /// Whether it uses dynamic resource allocation.
     pub has_resource_claims: bool,
@@ -54,10 +53,8 @@ pub struct PodSpec {
     /// The names of its regular containers.
     pub containers: Vec<String>,
     /// The names of its generic ephemeral volumes.
-    #[doc(hidden)]
     pub ephemeral_volumes: Vec<String>,
     /// The CSI driver of each in-tree disk that it names without a PersistentVolumeClaim.
-    #[doc(hidden)]
     pub inline_disks: Vec<&'static str>,
 }
 

@@ -100,13 +100,11 @@ impl VolumeClaim {
     }
 
     /// The Node for which the scheduler has already asked that its volume be made.
-    #[doc(hidden)]
     pub fn selected_node(&self) -> Option<&str> {
         self.meta.annotations.get(SELECTED_NODE)
     }
 
     /// Whether its access mode is `ReadWriteOncePod`.
-    #[doc(hidden)]
     pub fn is_for_one_pod(&self) -> bool {
         self.spec.access_modes.iter().any(|mode| mode == "ReadWriteOncePod")
     }
@@ -178,32 +176,27 @@ impl Volume {
     }
 
     /// Whether it is an in-tree disk, which the scheduler translates into a CSI volume.
-    #[doc(hidden)]
     pub fn is_migrated(&self) -> bool {
         self.spec.in_tree.driver().is_some()
     }
 
     /// Its StorageClass.
-    #[doc(hidden)]
     pub fn class_name(&self) -> Option<&str> {
         unless_empty(self.meta.annotations.get(BETA_CLASS).unwrap_or(&self.spec.storage_class_name))
     }
 
     /// Whether no claim has it or has reserved it.
-    #[doc(hidden)]
     pub fn is_available(&self) -> bool {
         let is_unused = matches!(&*self.status.phase, "" | "Available");
         is_unused && self.spec.claim_ref.is_none() && !self.meta.is_deleting()
     }
 
     /// Its capacity.
-    #[doc(hidden)]
     pub fn size(&self) -> Quantity {
         self.spec.capacity.amount("storage")
     }
 
     /// Whether it has the size, modes and labels that `claim` asks for.
-    #[doc(hidden)]
     pub fn satisfies(&self, claim: &VolumeClaim) -> bool {
         let (own, wanted) = (&self.spec, &claim.spec);
         wanted.resources.requests.fits_in(&own.capacity)
@@ -251,13 +244,11 @@ impl StorageClass {
     }
 
     /// Whether it makes volumes on demand. Otherwise a claim must find one that exists.
-    #[doc(hidden)]
     pub fn provisions(&self) -> bool {
         self.provisioner != "kubernetes.io/no-provisioner"
     }
 
     /// The CSI driver that attaches its volumes.
-    #[doc(hidden)]
     pub fn driver(&self) -> &str {
         let migrated = MIGRATED.iter().find(|(in_tree, _)| *in_tree == self.provisioner);
         migrated.map_or(self.provisioner.as_str(), |(_, driver)| driver)

@@ -107,7 +107,6 @@ impl DisruptionBudget {
     }
 
     /// A label that every pod has which the budget [covers](Self::covers), if there is one.
-    #[doc(hidden)]
     pub fn required_label(&self) -> Option<(&str, &str)> {
         let selector = self.spec.selector.as_ref().filter(|_| self.meta.unreadable.is_none())?;
         selector.match_labels.iter().next()
@@ -121,7 +120,6 @@ impl DisruptionBudget {
 
     /// Those of `budgets` for which the API server would refuse to evict `pod` right now. If several
     /// select the pod, it refuses whatever they allow.
-    #[doc(hidden)]
     pub fn refusing<'a>(pod: &Pod, budgets: impl Iterator<Item = &'a Arc<Self>>) -> Vec<&'a Self> {
         let applying = budgets.filter(|it| !Self::is_ignored_for(pod) && it.covers(pod));
         let applying: Vec<&Self> = applying.map(|it| &**it).collect();
@@ -149,7 +147,6 @@ impl DisruptionBudget {
     }
 
     /// Whether it lets `pods`, which it selects, all be evicted before any has a successor.
-    #[doc(hidden)]
     pub fn allows_at_once(&self, pods: &[&Pod]) -> bool {
         let counted = pods.iter().filter(|pod| !self.waives(pod)).count();
         counted <= usize::try_from(self.status.disruptions_allowed).unwrap_or(0)

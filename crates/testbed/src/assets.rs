@@ -107,7 +107,6 @@ impl Tool {
 ///
 /// The first call blocks while a pinned jq downloads. If `KUBEBUILDER_ASSETS` is set, a jq in that
 /// folder or on the `PATH` is used instead, because a download may then be impossible.
-#[doc(hidden)]
 pub fn jq_folder() -> Result<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     let installed = own_folder()?.and_then(|own| {
@@ -119,7 +118,6 @@ pub fn jq_folder() -> Result<PathBuf> {
 
 /// Returns the folders that hold the pinned control plane, and kubeadm and the kubelet of the same
 /// version. Blocks while they download.
-#[doc(hidden)]
 pub fn kubernetes_folders() -> Result<[PathBuf; 2]> {
     Ok([cached(RELEASE, &PACKAGES)?, cached("kubernetes-node-1.34.3-linux-64", &[NODE])?])
 }

@@ -41,7 +41,6 @@
 
 mod assets;
 mod cargo;
-#[doc(hidden)]
 pub mod cluster_api;
 mod control_plane;
 mod endpoint;

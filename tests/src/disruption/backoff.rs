@@ -84,7 +84,6 @@ async fn a_back_off_that_may_not_be_stored_holds_from_memory() {
     let _joiner = site.start_all().await;
     let (old, far) = drift_by_region(&site).await;
     assert_refused(&site, &old, &far).await;
-    site.wait_event(&site.tag, "BackoffNotStored").await;
     site.wait_reason("provisioners", &site.tag, SUCCEEDING, "ReplacementDrifted").await;
     site.wait_gc_passes(8).await;
     assert!(!is_leaving(&site.get("nodes", &old.0).await));

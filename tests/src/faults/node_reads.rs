@@ -8,37 +8,32 @@ use testbed::{Request, Verb};
 use crate::harness::{site::*, *};
 
 #[tokio::test(start_paused = true)]
-async fn collection_gets_a_node_by_name_and_lists_only_if_it_may_not() {
-    let world = simulated_world();
-    let scenario = async |tag: &str, may_get: bool| {
-        let mut site = Site::new(&world, V1, tag).await;
-        site.settings.watch_timeout = NEVER;
-        let joiner = site.start().await;
-        let (name, id) = site.machine("a", json!({})).await;
-        drop(joiner);
+async fn collection_gets_a_node_by_name() {
+    let mut site = Site::new(&simulated_world(), V1, "by-name").await;
+    site.settings.watch_timeout = NEVER;
+    let joiner = site.start().await;
+    let (name, id) = site.machine("a", json!({})).await;
+    drop(joiner);
 
-        // The cache keeps a copy that is not Ready, so only a fresh read can save the claim.
-        site.set_ready(&name, "Unknown").await;
-        let builder = controllers::Operator::builder(site.proxy.client());
-        let builder = builder.controllers([controllers::Controller::Gc]).cluster_id(CLUSTER_ID);
-        let builder = builder.settings(site.settings.clone()).provider(site.provider.clone());
-        let operator = builder.build().await.unwrap();
-        let (cluster, _joiner) = (operator.cluster(), Embedded::run(operator));
-        cluster.synced().await;
-        let _silence = site.proxy.silence_watches(|it| it.resource == "nodes");
-        site.set_ready(&name, "True").await;
-        let is_get = |it: &Request| it.is(Verb::Get, "nodes");
-        let _refusal = (!may_get).then(|| site.proxy.on(is_get).fail(403));
-        site.proxy.clear_requests();
-        site.cloud.remove(&id);
+    // The cache keeps a copy that is not Ready, so only a fresh read can save the claim.
+    site.set_ready(&name, "Unknown").await;
+    let builder = controllers::Operator::builder(site.proxy.client());
+    let builder = builder.controllers([controllers::Controller::Gc]).cluster_id(CLUSTER_ID);
+    let builder = builder.settings(site.settings.clone()).provider(site.provider.clone());
+    let operator = builder.build().await.unwrap();
+    let (cluster, _joiner) = (operator.cluster(), Embedded::run(operator));
+    cluster.synced().await;
+    let _silence = site.proxy.silence_watches(|it| it.resource == "nodes");
+    site.set_ready(&name, "True").await;
+    let is_get = |it: &Request| it.is(Verb::Get, "nodes");
+    site.proxy.clear_requests();
+    site.cloud.remove(&id);
 
-        until("the fresh copy", async || cluster.view().node(&name).unwrap().is_ready()).await;
-        site.wait_gc_passes(2).await;
-        site.assert_nothing_deleted();
-        let lists = site.proxy.count(|it| it.is(Verb::List, "nodes"));
-        assert_eq!((site.proxy.count(is_get), lists), (1, usize::from(!may_get)));
-    };
-    tokio::join!(scenario("new-role", true), scenario("old-role", false));
+    until("the fresh copy", async || cluster.view().node(&name).unwrap().is_ready()).await;
+    site.wait_gc_passes(2).await;
+    site.assert_nothing_deleted();
+    let lists = site.proxy.count(|it| it.is(Verb::List, "nodes"));
+    assert_eq!((site.proxy.count(is_get), lists), (1, 0));
 }
 
 #[tokio::test(start_paused = true)]

@@ -90,7 +90,6 @@ impl Exec {
 }
 
 /// Reads text that has the form of a reply to `instance-types`. Its values are not validated.
-#[doc(hidden)]
 pub fn parse_instance_types(json: &str) -> Result<Catalogue, String> {
     serde_json::from_str(json).map(reply::catalogue).map_err(|error| error.to_string())
 }

@@ -34,7 +34,6 @@ const OUTAGE_ADVICE: &str = "; check that the cluster is up and the kubeconfig r
 
 impl KwokError {
     /// Whether the API server failed or could not be reached, so that a retry may work.
-    #[doc(hidden)]
     pub fn is_outage(&self) -> bool {
         matches!(self, Self::Request { problem, .. } if problem.ends_with(OUTAGE_ADVICE))
     }

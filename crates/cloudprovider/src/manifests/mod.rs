@@ -63,13 +63,11 @@ impl Object {
     }
 
     /// The bytes that it takes in memory.
-    #[doc(hidden)]
     pub fn size(&self) -> usize {
         self.json.len()
     }
 
     /// It as JSON text.
-    #[doc(hidden)]
     pub fn json(&self) -> &str {
         &self.json
     }
@@ -109,7 +107,6 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Object>, ManifestError> {
 }
 
 /// The text of the file at `path`, which need not hold objects.
-#[doc(hidden)]
 pub fn text(path: &Path) -> Result<String, ManifestError> {
     Ok(encoding_rs::UTF_8.decode(&bytes(path)?).0.into_owned())
 }

@@ -53,7 +53,6 @@ impl Kind {
     }
 
     /// Like [`decode`](Self::decode), for the body of a reply in protobuf.
-    #[doc(hidden)]
     pub fn decode_protobuf(self, reply: Vec<u8>) -> Result<Object, String> {
         let object = unwrap_envelope(reply.into()).and_then(|it| object(self, &it));
         object.map_err(|cause| cause.to_string())

@@ -30,5 +30,4 @@ pub use process::{block_on, log_to_stderr, shutdown_signal};
 pub use program::Program;
 #[cfg(all(feature = "exec", feature = "kwok"))]
 pub use provider::{ProviderArgs, ProviderName};
-#[doc(hidden)]
 pub use tuning::ConsolidationArgs;

@@ -105,14 +105,12 @@ impl Program {
     }
 
     /// `joiner-<controller>` without `--provider`. It links no other controller and no provider.
-    #[doc(hidden)]
     pub fn of(def: &'static ControllerDef) -> Self {
         let name = format!("joiner-{}", def.id);
         Self { name, controllers: vec![def], built_in: None, own_provider: None }
     }
 
     /// Adds `--provider`, if the features `exec` and `kwok` are on.
-    #[doc(hidden)]
     pub fn with_built_in_providers(self) -> Self {
         #[cfg(all(feature = "exec", feature = "kwok"))]
         return Self { built_in: Some(super::provider::BUILT_IN), ..self };

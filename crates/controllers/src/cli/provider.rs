@@ -79,7 +79,6 @@ impl ProviderArgs {
     }
 
     /// Whether the provider makes its machines through the cluster that gets the nodes.
-    #[doc(hidden)]
     pub fn needs_cluster(&self) -> Result<bool> {
         Ok(match self.name()? {
             ProviderName::Kwok => true,

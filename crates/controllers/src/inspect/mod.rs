@@ -22,14 +22,15 @@ use futures::{FutureExt, future::select_all};
 use lifecycle_core::text::one_line;
 use serde::Serialize;
 
-#[doc(hidden)]
 pub use self::{
     cluster_copy::{ClusterCopy, assumed_pool},
     edit::{Edit, EditPreview, EditedPool, Fleet, Hold, Replaced},
+    explain::Explanation,
     pool::pool_mistakes,
     savings::{Held, Launch, PlannedMove, Savings, Size},
+    screen::Screen,
+    status::Status,
 };
-pub use self::{explain::Explanation, screen::Screen, status::Status};
 use crate::{
     Error,
     runtime::{Discovery, optional_kinds, whole_versions},

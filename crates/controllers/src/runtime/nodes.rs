@@ -51,8 +51,6 @@ impl Context {
                     }
                     return Ok(false);
                 }
-                // A role that was written for an earlier release may only list Nodes.
-                Err(error) if error.code() == Some(403) => return Ok(false),
                 Err(error) => return Err(error),
             }
         }

@@ -147,17 +147,8 @@ impl Disruptor<'_> {
             Some((stored, wanted)) => api.update_pool_status(&stored, &wanted).await,
             None => Ok(()),
         };
-        match annotated.and(shown) {
-            // A role that was written for an earlier release may lack these rights.
-            Err(error) if error.code() == Some(403) => {
-                self.context.events.publish(Event::warning(&stored, "BackoffNotStored", error));
-                Ok(Requeue::After(Duration::from_mins(1)))
-            }
-            Err(error) => Err(error),
-            Ok(()) if wanted.meta.annotations.contains(keys::REPLACEMENT_BACKOFF) => {
-                Ok(Requeue::After(RECHECK))
-            }
-            Ok(()) => Ok(Requeue::Never),
-        }
+        annotated.and(shown)?;
+        let is_stored = wanted.meta.annotations.contains(keys::REPLACEMENT_BACKOFF);
+        Ok(if is_stored { Requeue::After(RECHECK) } else { Requeue::Never })
     }
 }

@@ -63,10 +63,6 @@ impl Billing {
         let Some((pool, wanted)) = changed else { return Ok(()) };
         let mut meta = pool.meta.clone();
         meta.annotations.set(keys::BILL, serde_json::json!(wanted).to_string());
-        match context.api.annotate_pool(&pool, &meta).await {
-            // A role that was written for an earlier release lacks the right.
-            Err(error) if error.code() == Some(403) => Ok(()),
-            outcome => outcome,
-        }
+        context.api.annotate_pool(&pool, &meta).await
     }
 }
