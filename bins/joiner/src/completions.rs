@@ -2,8 +2,7 @@
 
 use anyhow::Result;
 use clap_complete::Shell;
-
-use crate::output;
+use controllers::cli::output;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

@@ -1,9 +1,8 @@
 //! `joiner crds`.
 
 use anyhow::Result;
+use controllers::cli::output;
 use lifecycle_api::{ApiVersion, class_crds, crds};
-
-use crate::output;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

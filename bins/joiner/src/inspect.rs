@@ -3,14 +3,13 @@
 use std::{io::ErrorKind, time::Duration};
 
 use anyhow::{Result, ensure};
+use controllers::cli::output::{self, Format};
 use controllers::{
     Settings,
     cli::ConnectionArgs,
     inspect::{Inspector, Screen, Status},
 };
 use lifecycle_api::parse_duration;
-
-use crate::output::{self, Format};
 
 #[derive(clap::Args)]
 pub(crate) struct StatusArgs {

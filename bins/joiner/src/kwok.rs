@@ -5,13 +5,14 @@ use cloudprovider::{
     NodeGroups,
     kwok::{Kwok, KwokError},
 };
-use controllers::cli::{ConnectionArgs, KwokArgs};
+use controllers::cli::{
+    ConnectionArgs, KwokArgs,
+    output::{self, Format},
+};
 use indicatif::{ProgressBar, ProgressStyle};
 use lifecycle_api::ApiVersion;
 use lifecycle_core::text::{first_few, one_line};
 use serde_json::json;
-
-use crate::output::{self, Format};
 
 const NO_GROUPS: &str =
     "kwok has no groups; pass --kwok-templates, or create cluster-autoscaler's kwok ConfigMaps";

@@ -5,9 +5,7 @@ mod crds;
 mod inspect;
 mod kwok;
 mod node;
-mod output;
 mod pause;
-mod plan;
 mod provider_check;
 
 use std::process::ExitCode;
@@ -24,7 +22,7 @@ enum Tool {
     /// Shows why a claim, Node, pool or pod is as it is, and what to do
     Explain(inspect::ExplainArgs),
     /// Prints the nodes that some manifests would get, or what consolidation would save in a cluster
-    Plan(Box<plan::Args>),
+    Plan(Box<planner::Args>),
     /// Stops all disruption, expiry and repair in one pool or in all; pending pods still get nodes
     Pause(pause::Args),
     /// Ends a pause
@@ -60,7 +58,7 @@ fn main() -> ExitCode {
             Tool::Crds(args) => crds::print(&args),
             Tool::Status(args) => inspect::status(args).await,
             Tool::Explain(args) => inspect::explain(args).await,
-            Tool::Plan(args) => plan::run(*args).await,
+            Tool::Plan(args) => planner::run(*args).await,
             Tool::Pause(args) => pause::run(args, true).await,
             Tool::Resume(args) => pause::run(args, false).await,
             Tool::Node(command) => node::run(command).await,

@@ -1,12 +1,11 @@
 //! `joiner node replace`, `joiner node label` and `joiner node annotate`.
 
 use anyhow::{Result, bail, ensure};
+use controllers::cli::output;
 use controllers::{NodeControl, Requester, cli::ConnectionArgs};
 use kube::ResourceExt;
 use lifecycle_api::{ApiVersion, keys};
 use lifecycle_core::names;
-
-use crate::output;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {

@@ -1,7 +1,7 @@
 //! `joiner pause` and `joiner resume`.
 
 use anyhow::{Context, Result, bail, ensure};
-use controllers::cli::ConnectionArgs;
+use controllers::cli::{ConnectionArgs, output};
 use kube::{
     Api, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind, Patch},
@@ -9,8 +9,6 @@ use kube::{
 use lifecycle_api::{ApiVersion, keys};
 use lifecycle_core::text::one_line;
 use serde_json::json;
-
-use crate::output;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

@@ -10,11 +10,13 @@ use cloudprovider::{
     conformance::{Report, Suite},
     manifests,
 };
-use controllers::cli::{ConnectionArgs, ProviderArgs, shutdown_signal};
+use controllers::cli::{
+    ConnectionArgs, ProviderArgs,
+    output::{self, Format},
+    shutdown_signal,
+};
 use lifecycle_api::{NodeClass, parse_duration};
 use serde_json::json;
-
-use crate::output::{self, Format};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {

@@ -15,6 +15,7 @@ mod gauges;
 mod karpenter;
 #[cfg(feature = "kwok")]
 mod kwok;
+pub mod output;
 mod process;
 mod program;
 #[cfg(all(feature = "exec", feature = "kwok"))]

@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use lifecycle_core::Meta;
 
 /// A kind, a namespace and a name.
-pub(super) type Identity = (String, String, String);
+pub(crate) type Identity = (String, String, String);
 
 /// The kinds whose pods a plan can make.
-pub(super) const WORKLOADS: [&str; 7] = [
+pub(crate) const WORKLOADS: [&str; 7] = [
     "Deployment",
     "ReplicaSet",
     "ReplicationController",
@@ -18,12 +18,12 @@ pub(super) const WORKLOADS: [&str; 7] = [
     "CronJob",
 ];
 
-pub(super) fn identity(kind: &str, namespace: &str, name: &str) -> Identity {
+pub(crate) fn identity(kind: &str, namespace: &str, name: &str) -> Identity {
     (kind.into(), namespace.into(), name.into())
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Counted {
+pub(crate) enum Counted {
     Itself,
     /// Its controller is in the input, or it needs no new node.
     Not,
@@ -32,7 +32,7 @@ pub(super) enum Counted {
 }
 
 /// `given` has every object of the input.
-pub(super) fn counted(meta: &Meta, given: &HashSet<Identity>) -> Counted {
+pub(crate) fn counted(meta: &Meta, given: &HashSet<Identity>) -> Counted {
     let Some(owner) = meta.owners.iter().find(|owner| owner.controller == Some(true)) else {
         return Counted::Itself;
     };

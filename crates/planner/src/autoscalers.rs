@@ -7,9 +7,9 @@ use cloudprovider::manifests::Object;
 use lifecycle_core::text::first_few;
 use serde::Deserialize;
 
-use super::{
-    input::warn,
+use crate::{
     owners::{Identity, identity},
+    warning::warn,
 };
 
 #[derive(Deserialize)]
@@ -33,10 +33,10 @@ struct Target {
 
 /// The least and the most replicas of each target that has not been planned yet.
 #[derive(Default)]
-pub(super) struct Autoscalers(BTreeMap<Identity, (u32, u32)>);
+pub(crate) struct Autoscalers(BTreeMap<Identity, (u32, u32)>);
 
 impl Autoscalers {
-    pub(super) fn add(&mut self, namespace: &str, object: &Object) -> Result<()> {
+    pub(crate) fn add(&mut self, namespace: &str, object: &Object) -> Result<()> {
         let Autoscaler { spec: Spec { scale_target_ref: target, min_replicas, max_replicas } } =
             object.decode()?;
         let min = min_replicas.unwrap_or(1);
@@ -47,7 +47,7 @@ impl Autoscalers {
     }
 
     /// The replicas of `target`, whose own spec asks for `stated`.
-    pub(super) fn replicas(&mut self, target: &Identity, stated: usize, is_peak: bool) -> usize {
+    pub(crate) fn replicas(&mut self, target: &Identity, stated: usize, is_peak: bool) -> usize {
         match self.0.remove(target) {
             // Scaling a workload to zero turns its autoscaler off.
             Some((min, max)) if stated > 0 || min == 0 => {
@@ -57,7 +57,7 @@ impl Autoscalers {
         }
     }
 
-    pub(super) fn report_unused(&self) {
+    pub(crate) fn report_unused(&self) {
         let name = |(kind, namespace, name): &Identity| format!("{kind} {namespace}/{name}");
         let targets: Vec<_> = self.0.keys().map(name).collect();
         if !targets.is_empty() {

@@ -10,7 +10,7 @@ use scheduling::Problem;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::admission::field;
+use crate::admission::field;
 
 const DEFAULT_CLASS: &str = "storageclass.kubernetes.io/is-default-class";
 
@@ -18,7 +18,7 @@ const DEFAULT_CLASS: &str = "storageclass.kubernetes.io/is-default-class";
 type Path = (String, String);
 
 #[derive(Default)]
-pub(super) struct Storage {
+pub(crate) struct Storage {
     classes: HashMap<String, Arc<StorageClass>>,
     default_class: Option<String>,
     volumes: HashMap<String, Arc<Volume>>,
@@ -29,7 +29,7 @@ pub(super) struct Storage {
 }
 
 impl Storage {
-    pub(super) fn add_class(&mut self, object: &Object) -> Result<()> {
+    pub(crate) fn add_class(&mut self, object: &Object) -> Result<()> {
         let (class, mut stored): (StorageClass, Value) = (object.decode()?, object.decode()?);
         if class.meta.annotations.is_true(DEFAULT_CLASS) {
             self.default_class = Some(class.meta.name.clone());
@@ -40,7 +40,7 @@ impl Storage {
         Ok(())
     }
 
-    pub(super) fn add_volume(&mut self, object: &Object) -> Result<()> {
+    pub(crate) fn add_volume(&mut self, object: &Object) -> Result<()> {
         let (volume, stored): (Arc<Volume>, Value) = (object.decode()?, object.decode()?);
         let part = |key| stored["spec"]["claimRef"][key].as_str().map(String::from);
         if let Some(claim) = part("namespace").zip(part("name")) {
@@ -51,7 +51,7 @@ impl Storage {
     }
 
     /// The classes and the volumes must have been added.
-    pub(super) fn add_claim(&mut self, namespace: &str, object: &Object) -> Result<()> {
+    pub(crate) fn add_claim(&mut self, namespace: &str, object: &Object) -> Result<()> {
         let (_, mut stored): (VolumeClaim, Value) = (object.decode()?, object.decode()?);
         let path = (namespace.to_owned(), object.name().to_owned());
         if let Some(volume) = self.reserved.get(&path) {
@@ -63,7 +63,7 @@ impl Storage {
     }
 
     /// Reads a claim or a claim's template, if it restricts its pods.
-    pub(super) fn restricting(&self, mut stored: Value) -> Result<Option<VolumeClaim>> {
+    pub(crate) fn restricting(&self, mut stored: Value) -> Result<Option<VolumeClaim>> {
         let class = field(field(&mut stored, "spec"), "storageClassName");
         if class.is_null() {
             *class = self.default_class.as_deref().unwrap_or_default().into();
@@ -78,12 +78,12 @@ impl Storage {
         Ok(is_described.then_some(claim))
     }
 
-    pub(super) fn has_claims(&self) -> bool {
+    pub(crate) fn has_claims(&self) -> bool {
         !self.claims.is_empty()
     }
 
     /// Whether a claim restricts its pods. If it does not exist, it is made from `template`.
-    pub(super) fn restricts(&mut self, path: Path, template: Option<&VolumeClaim>) -> bool {
+    pub(crate) fn restricts(&mut self, path: Path, template: Option<&VolumeClaim>) -> bool {
         if let Some(claim) = self.claims.get(&path) {
             return claim.is_some();
         }
@@ -92,7 +92,7 @@ impl Storage {
         true
     }
 
-    pub(super) fn add_to(self, problem: &mut Problem) {
+    pub(crate) fn add_to(self, problem: &mut Problem) {
         problem.storage_classes.extend(self.classes.into_values());
         problem.volumes.extend(self.volumes.into_values());
         problem.volume_claims.extend(self.claims.into_values().flatten());

@@ -1,4 +1,4 @@
-//! Writing to standard output.
+//! Writes a command's result to standard output.
 
 use std::io::{ErrorKind, Write};
 
@@ -8,31 +8,33 @@ use serde::Serialize;
 
 /// The form of a command's result.
 #[derive(Debug, Clone, Copy, Default, PartialEq, clap::ValueEnum)]
-pub(crate) enum Format {
+#[allow(missing_docs, reason = "clap would print a variant's comment in each command's help")]
+pub enum Format {
     #[default]
     Table,
     Json,
 }
 
 /// Prints `text`. A closed pipe, as when the reader is `head`, is not an error.
-pub(crate) fn text(text: &str) -> Result<()> {
+pub fn text(text: &str) -> Result<()> {
     match std::io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }
 }
 
-pub(crate) fn json(value: &impl Serialize) -> Result<()> {
+/// Prints indented JSON.
+pub fn json(value: &impl Serialize) -> Result<()> {
     text(&(serde_json::to_string_pretty(value)? + "\n"))
 }
 
 /// Prints a stream of YAML documents.
-pub(crate) fn yaml(documents: &[impl Serialize]) -> Result<()> {
+pub fn yaml(documents: &[impl Serialize]) -> Result<()> {
     text(&serde_saphyr::to_string_multiple(documents)?)
 }
 
 /// Prints aligned columns. Cells may hold users' text, so control characters are taken out.
-pub(crate) fn table<const N: usize>(
+pub fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> Result<()> {

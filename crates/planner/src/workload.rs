@@ -10,7 +10,7 @@ use scheduling::PendingPod;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{
+use crate::{
     admission::field,
     input::Input,
     limits::{check_length, check_names},
@@ -84,7 +84,7 @@ impl std::hash::Hasher for ByteCount {
 }
 
 impl Input {
-    pub(super) fn add_daemon_set(&mut self, owner: &Meta, object: &Object) -> Result<()> {
+    pub(crate) fn add_daemon_set(&mut self, owner: &Meta, object: &Object) -> Result<()> {
         self.limits.daemons.spend(1)?;
         let (_, mut stored): (DaemonSet, Value) = (object.decode()?, object.decode()?);
         self.admission
@@ -96,7 +96,7 @@ impl Input {
     }
 
     /// Adds the DaemonSet `name` by one of its pods, unless an earlier one has.
-    pub(super) fn add_daemon_of(
+    pub(crate) fn add_daemon_of(
         &mut self,
         meta: &Meta,
         name: String,
@@ -115,7 +115,7 @@ impl Input {
     }
 
     /// Adds a Pod, or the pods of a [`Workload`] or of one run of a [`CronJob`].
-    pub(super) fn add_workload(&mut self, owner: &Meta, object: &Object) -> Result<()> {
+    pub(crate) fn add_workload(&mut self, owner: &Meta, object: &Object) -> Result<()> {
         let (kind, stored): (_, Value) = (object.kind(), object.decode()?);
         let (mut pod, count, mut template) = if kind == "Pod" {
             let pod: Pod = object.decode()?;

@@ -1,17 +1,17 @@
 //! Applies NodeOverlays to the pools' catalogues, as the controllers would.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, hash::BuildHasher, sync::Arc};
 
 use anyhow::{Context, Result};
 use lifecycle_api::{Catalogue, Key, NodeOverlay, Pool};
 
-use super::{
+use crate::{
     files::{Files, place},
-    input::warn,
+    warning::warn,
 };
 
 /// Takes the overlays out of `files`. One that comes again replaces the earlier copy.
-pub(super) fn take(files: &mut Files) -> Result<Vec<Arc<NodeOverlay>>> {
+pub(crate) fn take(files: &mut Files) -> Result<Vec<Arc<NodeOverlay>>> {
     let mut found = HashMap::new();
     for (file, object) in files.objects.extract_if(.., |(_, it)| it.kind() == "NodeOverlay") {
         let overlay: NodeOverlay = object.decode().with_context(|| place(&file, &object))?;
@@ -21,10 +21,10 @@ pub(super) fn take(files: &mut Files) -> Result<Vec<Arc<NodeOverlay>>> {
 }
 
 /// Corrects `catalogues`, and returns a warning for each overlay that is left out.
-pub(super) fn apply<'a>(
+pub(crate) fn apply<'a>(
     overlays: impl IntoIterator<Item = &'a Arc<NodeOverlay>>,
     pools: &[Arc<Pool>],
-    catalogues: &mut HashMap<Key, Catalogue, impl std::hash::BuildHasher>,
+    catalogues: &mut HashMap<Key, Catalogue, impl BuildHasher>,
 ) -> Rejected {
     let mut overlays: Vec<&NodeOverlay> = overlays.into_iter().map(|it| &**it).collect();
     let listed = pools.iter().filter_map(|pool| Some((&**pool, catalogues.get(&pool.key())?)));
@@ -41,10 +41,10 @@ pub(super) fn apply<'a>(
     Rejected(rejections.into_iter().map(warning).collect())
 }
 
-pub(super) struct Rejected(Vec<String>);
+pub(crate) struct Rejected(Vec<String>);
 
 impl Rejected {
-    pub(super) fn warn(&self) {
+    pub(crate) fn warn(&self) {
         self.0.iter().for_each(|it| warn(it));
     }
 }

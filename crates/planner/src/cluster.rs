@@ -4,22 +4,25 @@
 use std::{collections::HashMap, sync::Arc};
 
 use anyhow::{Context, Result, anyhow};
-use controllers::inspect::{ClusterCopy, Edit, EditPreview, Fleet, Savings};
+use controllers::{
+    cli::output::{self, Format},
+    inspect::{ClusterCopy, Edit, EditPreview, Fleet, Savings},
+};
 use lifecycle_api::{Catalogue, Key, Node, NodeClass, Pod};
-use lifecycle_core::names;
+use lifecycle_core::{SeededState, names};
 use serde::Serialize;
 
-use super::{
-    Args, Source,
+use crate::{
+    Args,
     apply::StoredPools,
     catalogue, edit,
     files::{Files, place},
-    input::warn,
     overlays,
     pools::{Manifest, PoolWarnings, is_pool},
     savings,
+    source::Source,
+    warning::warn,
 };
-use crate::output::{self, Format};
 
 #[derive(Serialize)]
 struct Report {
@@ -30,7 +33,7 @@ struct Report {
 }
 
 /// Prints the plan, and returns how many pods would fit nowhere after the edit.
-pub(super) async fn plan(args: &Args, files: Files, warnings: &PoolWarnings) -> Result<usize> {
+pub(crate) async fn plan(args: &Args, files: Files, warnings: &PoolWarnings) -> Result<usize> {
     let (mut copy, mut live) = (ClusterCopy::default(), None);
     if args.cluster {
         let client = args.connection.connect().await?;
@@ -133,7 +136,7 @@ async fn catalogues(
     source: &Source,
     copy: &ClusterCopy,
     classes: &[Arc<NodeClass>],
-) -> Result<HashMap<Key, Catalogue, lifecycle_core::SeededState>> {
+) -> Result<HashMap<Key, Catalogue, SeededState>> {
     let mut found = HashMap::default();
     for pool in copy.pools() {
         found.insert(pool.key(), source.catalogue(args, &pool, classes).await?);

@@ -11,14 +11,14 @@ use lifecycle_api::ApiVersion;
 use lifecycle_core::text::one_line;
 use walkdir::WalkDir;
 
-use super::limits::Limits;
+use crate::limits::Limits;
 
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
 /// The objects of all files, each with its file.
-pub(super) struct Files {
-    pub(super) objects: Vec<(Arc<Path>, Object)>,
-    pub(super) limits: Limits,
+pub(crate) struct Files {
+    pub(crate) objects: Vec<(Arc<Path>, Object)>,
+    pub(crate) limits: Limits,
 }
 
 /// A directory's names may be anyone's text.
@@ -27,13 +27,13 @@ fn shown(path: &Path) -> String {
 }
 
 /// Where an object is, for an error.
-pub(super) fn place(file: &Path, object: &Object) -> String {
+pub(crate) fn place(file: &Path, object: &Object) -> String {
     let [kind, name] = [object.kind(), object.name()].map(|text| one_line(text, 253));
     format!("{}: {kind} {name}", shown(file))
 }
 
 impl Files {
-    pub(super) fn read(named: &[PathBuf], is_recursive: bool) -> Result<Self> {
+    pub(crate) fn read(named: &[PathBuf], is_recursive: bool) -> Result<Self> {
         let (mut limits, mut files, mut objects) = (Limits::default(), Vec::new(), Vec::new());
         for path in named {
             if path != Path::new("-") && path.is_dir() {
@@ -58,7 +58,7 @@ impl Files {
         Ok(Self { objects, limits })
     }
 
-    pub(super) fn has(&self, kind: &str) -> bool {
+    pub(crate) fn has(&self, kind: &str) -> bool {
         self.objects.iter().any(|(_, object)| object.kind() == kind)
     }
 }

@@ -13,10 +13,10 @@ use serde_json::{Value, json};
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// The cluster's pools, as they are stored.
-pub(super) struct StoredPools(Vec<Value>);
+pub(crate) struct StoredPools(Vec<Value>);
 
 impl StoredPools {
-    pub(super) async fn read(client: &Client) -> Result<Self> {
+    pub(crate) async fn read(client: &Client) -> Result<Self> {
         let mut all = Vec::new();
         for version in ApiVersion::ALL {
             let kind =
@@ -34,12 +34,12 @@ impl StoredPools {
     }
 
     /// Those that decode.
-    pub(super) fn decoded(&self) -> impl Iterator<Item = Pool> {
+    pub(crate) fn decoded(&self) -> impl Iterator<Item = Pool> {
         self.0.iter().filter_map(|pool| Pool::deserialize(pool).ok())
     }
 
     /// Makes `written` what applying it would store.
-    pub(super) fn apply(&self, written: &mut Value) {
+    pub(crate) fn apply(&self, written: &mut Value) {
         let is_same = |it: &&Value| {
             ["/apiVersion", "/metadata/name"].iter().all(|at| it.pointer(at) == written.pointer(at))
         };

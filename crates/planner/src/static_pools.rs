@@ -7,27 +7,27 @@ use lifecycle_api::{Catalogue, Choice, OfferingId, Pool, keys};
 use lifecycle_core::{Resources, merge};
 use scheduling::{ExistingNode, Problem};
 
-use super::report::Row;
+use crate::row::Row;
 
 #[derive(Default)]
-pub(super) struct StaticNodes {
+pub(crate) struct StaticNodes {
     /// A pool's empty nodes share one row.
-    pub(super) rows: Vec<Arc<Row>>,
+    pub(crate) rows: Vec<Arc<Row>>,
     /// The row of each of the problem's nodes.
-    pub(super) row_of_node: Vec<usize>,
+    pub(crate) row_of_node: Vec<usize>,
     /// How many nodes each offering has.
     taken: BTreeMap<OfferingId, usize>,
 }
 
 /// How many nodes the pool keeps; none unless it is static.
-pub(super) fn size(pool: &Pool) -> usize {
+pub(crate) fn size(pool: &Pool) -> usize {
     let limit = pool.limits.value(keys::NODES).map(|limit| limit.units().try_into().unwrap_or(0));
     pool.replicas.unwrap_or(0).min(limit.unwrap_or(usize::MAX))
 }
 
 impl StaticNodes {
     /// Adds `count` nodes of the pool's cheapest offerings, as far as their stock goes.
-    pub(super) fn add(
+    pub(crate) fn add(
         &mut self,
         pool: &Pool,
         catalogue: &Catalogue,
@@ -55,7 +55,7 @@ impl StaticNodes {
     }
 
     /// Takes the static nodes out of the stock that the other pools can launch from.
-    pub(super) fn take_stock(&self, problem: &mut Problem) {
+    pub(crate) fn take_stock(&self, problem: &mut Problem) {
         for supply in &mut problem.pools {
             for (id, count) in &self.taken {
                 (0..*count).for_each(|_| supply.catalogue.take_stock(id));

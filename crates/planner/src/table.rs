@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use lifecycle_core::{Labels, Quantity, Resources, text::one_line};
 
-use super::input::warn;
+use crate::warning::warn;
 
 const MAX_ROWS: usize = 200_000;
 /// How far down the header may be, below a title.
@@ -11,14 +11,14 @@ const HEADER_LINES: usize = 20;
 
 /// One offering of one instance type.
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Row {
-    pub(super) line: u64,
-    pub(super) name: String,
-    pub(super) price: f64,
-    pub(super) zone: Option<String>,
-    pub(super) capacity_type: String,
-    pub(super) allocatable: Resources,
-    pub(super) labels: Labels,
+pub(crate) struct Row {
+    pub(crate) line: u64,
+    pub(crate) name: String,
+    pub(crate) price: f64,
+    pub(crate) zone: Option<String>,
+    pub(crate) capacity_type: String,
+    pub(crate) allocatable: Resources,
+    pub(crate) labels: Labels,
 }
 
 #[derive(PartialEq)]
@@ -67,7 +67,7 @@ fn is_header(record: &csv::StringRecord) -> bool {
         .all(|it| record.iter().any(|title| Column::of(title) == *it))
 }
 
-pub(super) fn parse(text: &str) -> Result<Vec<Row>> {
+pub(crate) fn parse(text: &str) -> Result<Vec<Row>> {
     let (header, rest) = (b"\t;,".iter())
         .find_map(|&delimiter| {
             let mut records = records(text, delimiter);

@@ -8,11 +8,11 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use cloudprovider::manifests::Object;
 use lifecycle_api::{ClassKind, Namespace, NodeClass, Pool};
-use lifecycle_core::{Meta, text::one_line};
+use lifecycle_core::Meta;
 use scheduling::Problem;
 use serde::Deserialize;
 
-use super::{
+use crate::{
     admission::Admission,
     autoscalers::Autoscalers,
     files::{Files, place},
@@ -24,28 +24,24 @@ use super::{
 };
 
 #[derive(Default)]
-pub(super) struct Input {
-    pub(super) pools: Vec<Arc<Pool>>,
-    pub(super) classes: Vec<Arc<NodeClass>>,
+pub(crate) struct Input {
+    pub(crate) pools: Vec<Arc<Pool>>,
+    pub(crate) classes: Vec<Arc<NodeClass>>,
     /// The solver's input, without its pools and nodes.
-    pub(super) problem: Problem,
+    pub(crate) problem: Problem,
     /// What each pod came from, such as `Deployment default/web`.
-    pub(super) workloads: Vec<Arc<str>>,
-    pub(super) limits: Limits,
-    pub(super) admission: Admission,
-    pub(super) storage: Storage,
-    pub(super) namespaces: BTreeMap<String, Namespace>,
-    pub(super) autoscalers: Autoscalers,
-    pub(super) is_peak: bool,
+    pub(crate) workloads: Vec<Arc<str>>,
+    pub(crate) limits: Limits,
+    pub(crate) admission: Admission,
+    pub(crate) storage: Storage,
+    pub(crate) namespaces: BTreeMap<String, Namespace>,
+    pub(crate) autoscalers: Autoscalers,
+    pub(crate) is_peak: bool,
     /// Every object of the files.
     given: HashSet<Identity>,
     /// The DaemonSets that only their pods show.
-    pub(super) daemons_of_pods: HashSet<Identity>,
+    pub(crate) daemons_of_pods: HashSet<Identity>,
     skipped: Skipped,
-}
-
-pub(super) fn warn(message: &str) {
-    eprintln!("warning: {}", one_line(message, 1000));
 }
 
 /// The object's metadata, with the namespace that kubectl would give it.
@@ -65,7 +61,7 @@ fn metadata(object: &Object) -> Result<Meta> {
 
 impl Input {
     /// With a `class`, pools of any other kind of node class are skipped.
-    pub(super) fn new(
+    pub(crate) fn new(
         Files { mut objects, limits }: Files,
         class: Option<&ClassKind>,
         is_peak: bool,

@@ -9,7 +9,7 @@ use lifecycle_core::text::{first_few, one_line};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{admission::field, input::warn};
+use crate::{admission::field, warning::warn};
 
 /// The schema of each version's pool.
 static SCHEMAS: LazyLock<Vec<(ApiVersion, Value)>> = LazyLock::new(|| {
@@ -21,26 +21,26 @@ static SCHEMAS: LazyLock<Vec<(ApiVersion, Value)>> = LazyLock::new(|| {
     ApiVersion::ALL.iter().map(schema).collect()
 });
 
-pub(super) fn is_pool(object: &Object) -> bool {
+pub(crate) fn is_pool(object: &Object) -> bool {
     ApiVersion::ALL.iter().any(|it| it.pool_kind() == object.kind())
 }
 
 /// Prints the warnings about pools, and counts them for `--strict`.
 #[derive(Default)]
-pub(super) struct PoolWarnings(Cell<usize>);
+pub(crate) struct PoolWarnings(Cell<usize>);
 
 impl PoolWarnings {
-    pub(super) fn add(&self, pool: &str, problem: &str) {
+    pub(crate) fn add(&self, pool: &str, problem: &str) {
         self.0.set(self.0.get() + 1);
         warn(&format!("the pool {}: {problem}", one_line(pool, 253)));
     }
 
-    pub(super) fn count(&self) -> usize {
+    pub(crate) fn count(&self) -> usize {
         self.0.get()
     }
 
     /// Warns if `new` is an edit of `old` that the API server refuses.
-    pub(super) fn check_edit(&self, old: &Pool, new: &Pool) {
+    pub(crate) fn check_edit(&self, old: &Pool, new: &Pool) {
         let fixed =
             |it: &Pool| (it.replicas.is_some(), it.template.class.clone().map(|it| it.kind));
         if old.key() == new.key() && old.version == ApiVersion::V1 && fixed(old) != fixed(new) {
@@ -50,7 +50,7 @@ impl PoolWarnings {
     }
 
     /// Without a `catalogue` that has all types, the pool's requirements are not checked.
-    pub(super) fn check(&self, pool: &Pool, catalogue: Option<&Catalogue>) {
+    pub(crate) fn check(&self, pool: &Pool, catalogue: Option<&Catalogue>) {
         for mistake in controllers::inspect::pool_mistakes(pool, catalogue) {
             self.add(&pool.meta.name, &mistake);
         }
@@ -58,15 +58,15 @@ impl PoolWarnings {
 }
 
 /// A pool from a file, in a version that Joiner serves, and without unknown fields.
-pub(super) struct Manifest {
-    pub(super) stored: Value,
+pub(crate) struct Manifest {
+    pub(crate) stored: Value,
     /// A v1beta1 pool's kubelet settings, for which v1 has no field.
     kubelet: Option<FreeForm>,
     is_beta: bool,
 }
 
 impl Manifest {
-    pub(super) fn read(object: &Object, warnings: &PoolWarnings) -> Result<Self> {
+    pub(crate) fn read(object: &Object, warnings: &PoolWarnings) -> Result<Self> {
         let mut stored: Value = object.decode()?;
         let is_beta = stored["apiVersion"] == "karpenter.sh/v1beta1";
         let kubelet = is_beta.then(|| convert_v1beta1(&mut stored)).flatten();
@@ -78,7 +78,7 @@ impl Manifest {
         Ok(Self { stored, kubelet: kubelet.map(serde_json::from_value).transpose()?, is_beta })
     }
 
-    pub(super) fn into_pool(self) -> Result<Pool> {
+    pub(crate) fn into_pool(self) -> Result<Pool> {
         let Self { mut stored, kubelet, is_beta } = self;
         // v1beta1 lets a reference be a bare name.
         if is_beta && let Some(class) = stored.pointer_mut(CLASS).and_then(Value::as_object_mut) {

@@ -7,7 +7,7 @@ use cloudprovider::manifests::Object;
 use lifecycle_core::text::{first_few, one_line};
 use serde_json::Value;
 
-use super::input::warn;
+use crate::warning::warn;
 
 /// Fields by which a custom resource shows that its operator makes or scales pods.
 const SIGNS_OF_PODS: [&str; 7] = [
@@ -21,17 +21,17 @@ const SIGNS_OF_PODS: [&str; 7] = [
 ];
 
 #[derive(Default)]
-pub(super) struct Skipped {
+pub(crate) struct Skipped {
     /// How many objects of each kind make no pods.
     without_pods: BTreeMap<String, usize>,
     /// The names of the objects of each kind that may.
     with_pods: BTreeMap<String, Vec<String>>,
-    pub(super) cron_jobs: Vec<String>,
+    pub(crate) cron_jobs: Vec<String>,
 }
 
 impl Skipped {
     /// Adds an object of a kind that the plan does not read.
-    pub(super) fn add(&mut self, object: &Object) -> Result<()> {
+    pub(crate) fn add(&mut self, object: &Object) -> Result<()> {
         let (stored, kind): (Value, _) = (object.decode()?, one_line(object.kind(), 63));
         if SIGNS_OF_PODS.iter().any(|path| stored.pointer(path).is_some()) {
             self.with_pods.entry(kind).or_default().push(one_line(object.name(), 253));
@@ -41,7 +41,7 @@ impl Skipped {
         Ok(())
     }
 
-    pub(super) fn report(&self) {
+    pub(crate) fn report(&self) {
         if !self.without_pods.is_empty() {
             let mut kinds: Vec<_> = self.without_pods.iter().collect();
             kinds.sort_by_key(|(_, count)| std::cmp::Reverse(**count));

@@ -9,10 +9,10 @@ use lifecycle_core::{Labels, Resources, Toleration};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::limits::Limits;
+use crate::limits::Limits;
 
 #[derive(Default)]
-pub(super) struct Admission {
+pub(crate) struct Admission {
     /// The requests that each namespace's LimitRanges give to containers.
     requests: HashMap<String, Resources>,
     runtimes: HashMap<String, RuntimeClass>,
@@ -61,7 +61,7 @@ struct Scheduling {
 }
 
 /// The field `key` of `parent`, which becomes an object if it is not one.
-pub(super) fn field<'v>(parent: &'v mut Value, key: &str) -> &'v mut Value {
+pub(crate) fn field<'v>(parent: &'v mut Value, key: &str) -> &'v mut Value {
     if !parent.is_object() {
         *parent = json!({});
     }
@@ -69,7 +69,7 @@ pub(super) fn field<'v>(parent: &'v mut Value, key: &str) -> &'v mut Value {
 }
 
 impl Admission {
-    pub(super) fn add_limit_range(
+    pub(crate) fn add_limit_range(
         &mut self,
         namespace: &str,
         object: &Object,
@@ -89,13 +89,13 @@ impl Admission {
         Ok(())
     }
 
-    pub(super) fn add_runtime_class(&mut self, object: &Object) -> Result<()> {
+    pub(crate) fn add_runtime_class(&mut self, object: &Object) -> Result<()> {
         self.runtimes.insert(object.name().into(), object.decode()?);
         Ok(())
     }
 
     /// Applies the namespace's LimitRanges. A container's own limit comes before their defaults.
-    pub(super) fn default_requests(&self, namespace: &str, template: &mut Value) {
+    pub(crate) fn default_requests(&self, namespace: &str, template: &mut Value) {
         let Some(defaults) = self.requests.get(namespace) else { return };
         for list in ["/spec/containers", "/spec/initContainers"] {
             let containers = template.pointer_mut(list).and_then(Value::as_array_mut);
@@ -111,7 +111,7 @@ impl Admission {
     }
 
     /// Applies the RuntimeClass that `template` names to `pod`, which was read from it.
-    pub(super) fn apply_runtime_class(&self, template: &Value, pod: &mut Pod) {
+    pub(crate) fn apply_runtime_class(&self, template: &Value, pod: &mut Pod) {
         let name = template["spec"]["runtimeClassName"].as_str();
         let Some(class) = name.and_then(|name| self.runtimes.get(name)) else { return };
         let spec = Arc::make_mut(&mut pod.spec);

@@ -12,12 +12,12 @@ use lifecycle_api::{Catalogue, InstanceType, Node, Offering, Pool, keys};
 use lifecycle_core::{Quantity, names, text::first_few};
 use scheduling::Problem;
 
-use super::{input::warn, table};
+use crate::{table, warning::warn};
 
 const MAX_OFFERINGS: usize = 1_000_000;
 
 /// `zones` are where a row without a zone is on sale, besides those that other rows name.
-pub(super) fn read(
+pub(crate) fn read(
     path: &Path,
     nodes: &[&Arc<Node>],
     zones: BTreeSet<String>,
@@ -118,7 +118,7 @@ fn from_rows(
 }
 
 /// The Nodes' own instance types, with prices that only stand for their sizes.
-pub(super) fn of_nodes(nodes: &[&Arc<Node>]) -> Catalogue {
+pub(crate) fn of_nodes(nodes: &[&Arc<Node>]) -> Catalogue {
     Catalogue::new(types_of(nodes).into_values().collect())
 }
 
@@ -162,7 +162,7 @@ fn is_of_type(key: &str) -> bool {
 }
 
 /// The zones that pools, pods and volumes ask for.
-pub(super) fn named_zones(pools: &[Arc<Pool>], problem: &Problem) -> BTreeSet<String> {
+pub(crate) fn named_zones(pools: &[Arc<Pool>], problem: &Problem) -> BTreeSet<String> {
     let specs = || problem.pods.iter().map(|it| &it.pod.spec);
     let of_pods = specs().flat_map(|it| &it.affinity).flat_map(|it| &it.node_affinity.required);
     let of_volumes = problem.volumes.iter().filter_map(|it| it.reachable_from());

@@ -7,7 +7,7 @@ use cloudprovider::manifests::SIZE_LIMIT;
 use lifecycle_core::{Meta, Resources, text::one_line};
 
 /// A sum that may not pass a limit.
-pub(super) struct Limit {
+pub(crate) struct Limit {
     used: usize,
     most: usize,
     unit: &'static str,
@@ -18,26 +18,26 @@ impl Limit {
         Self { used: 0, most, unit }
     }
 
-    pub(super) fn spend(&mut self, amount: usize) -> Result<()> {
+    pub(crate) fn spend(&mut self, amount: usize) -> Result<()> {
         self.used = self.used.saturating_add(amount);
         ensure!(self.used <= self.most, "a plan takes at most {} {}", self.most, self.unit);
         Ok(())
     }
 }
 
-pub(super) struct Limits {
-    pub(super) bytes: Limit,
+pub(crate) struct Limits {
+    pub(crate) bytes: Limit,
     /// The files and subdirectories in directories, manifests or not.
-    pub(super) entries: Limit,
+    pub(crate) entries: Limit,
     /// Known before any file is read.
-    pub(super) listed_bytes: Limit,
-    pub(super) pools: Limit,
-    pub(super) daemons: Limit,
-    pub(super) static_nodes: Limit,
-    pub(super) pods: Limit,
-    pub(super) mounts: Limit,
+    pub(crate) listed_bytes: Limit,
+    pub(crate) pools: Limit,
+    pub(crate) daemons: Limit,
+    pub(crate) static_nodes: Limit,
+    pub(crate) pods: Limit,
+    pub(crate) mounts: Limit,
     /// The solver reads these fields of every replica.
-    pub(super) constraint_bytes: Limit,
+    pub(crate) constraint_bytes: Limit,
     resources: (Limit, HashSet<String>),
 }
 
@@ -60,19 +60,19 @@ impl Default for Limits {
 
 impl Limits {
     /// Counts the new names in `requests`, because the solver gives each pod an amount of each.
-    pub(super) fn add_resources(&mut self, requests: &Resources) -> Result<()> {
+    pub(crate) fn add_resources(&mut self, requests: &Resources) -> Result<()> {
         let (limit, seen) = &mut self.resources;
         limit.spend(requests.keys().filter(|&name| seen.insert(name.into())).count())
     }
 }
 
-pub(super) fn check_length(what: &str, text: &str, most: usize) -> Result<()> {
+pub(crate) fn check_length(what: &str, text: &str, most: usize) -> Result<()> {
     ensure!(text.len() <= most, "{what} {:?} is longer than {most} bytes", one_line(text, 40));
     Ok(())
 }
 
 /// Refuses the names that are too long for the API server.
-pub(super) fn check_names(meta: &Meta) -> Result<()> {
+pub(crate) fn check_names(meta: &Meta) -> Result<()> {
     check_length("the name", &meta.name, 253)?;
     check_length("the namespace", &meta.namespace, 63)?;
     meta.labels.iter().try_for_each(|(key, value)| {

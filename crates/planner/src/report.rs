@@ -3,27 +3,12 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::Result;
-use lifecycle_api::{Choice, OfferingId};
-use lifecycle_core::Resources;
+use controllers::cli::output::{self, Format};
+use lifecycle_api::OfferingId;
 use scheduling::{Plan, Problem};
 use serde::Serialize;
 
-use super::static_pools::StaticNodes;
-use crate::output::{self, Format};
-
-#[derive(Debug, Clone, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Row {
-    pool: String,
-    #[serde(flatten)]
-    offering: OfferingId,
-    price_per_hour: f64,
-    /// The number of pods, without DaemonSet pods.
-    pods: usize,
-    /// The pods' summed requests. On a dynamic pool's node they include DaemonSet pods.
-    requests: Resources,
-    allocatable: Resources,
-}
+use crate::{row::Row, static_pools::StaticNodes};
 
 #[derive(Serialize)]
 struct Unplaced<'a> {
@@ -34,28 +19,14 @@ struct Unplaced<'a> {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Report<'a> {
+pub(crate) struct Report<'a> {
     nodes: Vec<Arc<Row>>,
     price_per_hour: f64,
     unplaced: Vec<Unplaced<'a>>,
 }
 
-impl Row {
-    /// A node without pods.
-    pub(super) fn empty(pool: &str, choice: &Choice) -> Self {
-        Self {
-            pool: pool.into(),
-            offering: choice.id(),
-            price_per_hour: choice.offering.price,
-            pods: 0,
-            requests: Resources::new(),
-            allocatable: choice.instance_type.allocatable().normalized(),
-        }
-    }
-}
-
 impl<'a> Report<'a> {
-    pub(super) fn new(
+    pub(crate) fn new(
         StaticNodes { rows: mut nodes, row_of_node, .. }: StaticNodes,
         problem: &Problem,
         plan: &Plan,
@@ -90,7 +61,7 @@ impl<'a> Report<'a> {
         }
     }
 
-    pub(super) fn print(&self, format: Format) -> Result<()> {
+    pub(crate) fn print(&self, format: Format) -> Result<()> {
         if format == Format::Json {
             return output::json(self);
         }

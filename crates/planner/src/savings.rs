@@ -1,10 +1,11 @@
 //! Formats what consolidation would save as tables.
 
 use anyhow::Result;
-use controllers::inspect::{Savings, Size};
+use controllers::{
+    cli::output,
+    inspect::{Savings, Size},
+};
 use lifecycle_core::text::first_few;
-
-use crate::output;
 
 /// The most rows of each table. JSON has all.
 const MAX_ROWS: usize = 20;
@@ -13,7 +14,7 @@ fn number(value: Option<f64>) -> String {
     value.map_or("-".into(), |it| format!("{it:.4}"))
 }
 
-pub(super) fn rows<const N: usize>(header: [&str; N], rows: Vec<[String; N]>) -> Result<()> {
+pub(crate) fn rows<const N: usize>(header: [&str; N], rows: Vec<[String; N]>) -> Result<()> {
     if rows.is_empty() {
         return Ok(());
     }
@@ -23,7 +24,7 @@ pub(super) fn rows<const N: usize>(header: [&str; N], rows: Vec<[String; N]>) ->
     if more > 0 { output::text(&format!("and {more} more, which -o json lists\n")) } else { Ok(()) }
 }
 
-pub(super) fn sizes(fleets: [(&str, &Size); 2]) -> Result<()> {
+pub(crate) fn sizes(fleets: [(&str, &Size); 2]) -> Result<()> {
     let line = |(name, it): (&str, &Size)| {
         let memory = format!("{:.1}Gi", it.memory_bytes / f64::from(1 << 30));
         [
@@ -37,7 +38,7 @@ pub(super) fn sizes(fleets: [(&str, &Size); 2]) -> Result<()> {
     output::table(["FLEET", "NODES", "CPU", "MEMORY", "PRICE/H"], fleets.map(line))
 }
 
-pub(super) fn print(
+pub(crate) fn print(
     Savings { current, after, moves, held, unpriced_nodes }: &Savings,
 ) -> Result<()> {
     sizes([("today", current), ("consolidated", after)])?;

@@ -1,12 +1,11 @@
 //! Formats what an edit of some pools would do as tables.
 
 use anyhow::Result;
-use controllers::inspect::EditPreview;
+use controllers::{cli::output, inspect::EditPreview};
 
-use super::savings::{rows, sizes};
-use crate::output;
+use crate::savings::{rows, sizes};
 
-pub(super) fn print(preview: &EditPreview, has_prices: bool) -> Result<()> {
+pub(crate) fn print(preview: &EditPreview, has_prices: bool) -> Result<()> {
     let EditPreview { nodes, pools, before, after, .. } = preview;
     if nodes.is_empty() {
         output::text("The edit would replace no node.\n")?;

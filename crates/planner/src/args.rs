@@ -1,0 +1,43 @@
+//! The flags of `joiner plan`.
+
+use std::path::PathBuf;
+
+use controllers::cli::{ConnectionArgs, ConsolidationArgs, ProviderArgs, output::Format};
+
+#[allow(missing_docs, reason = "clap would print it as the command's help")]
+#[derive(clap::Args)]
+pub struct Args {
+    /// A file or a directory of pools, node classes and workloads, or a dump that has Nodes; - is standard input
+    #[arg(short, long = "filename", value_name = "FILE", required_unless_present = "cluster", num_args = 1..)]
+    pub(crate) files: Vec<PathBuf>,
+    /// Read the subdirectories of directories too
+    #[arg(short = 'R', long)]
+    pub(crate) recursive: bool,
+    /// Plan HorizontalPodAutoscalers at their maximum, and add the pods of CronJobs
+    #[arg(long, conflicts_with = "cluster")]
+    pub(crate) peak: bool,
+    /// Fail if a pod does not fit, or if there is a warning about a pool
+    #[arg(long)]
+    pub(crate) strict: bool,
+    /// Read the running cluster, and show what the pools in the files would replace and what consolidation would save; it changes nothing
+    #[arg(long)]
+    pub(crate) cluster: bool,
+    /// Instance types and prices, as a table or as the exec provider's JSON, in place of a provider
+    #[arg(long, value_name = "FILE")]
+    pub(crate) catalogue: Option<PathBuf>,
+    /// The form of the result
+    #[arg(short, long, value_enum, default_value_t)]
+    pub(crate) output: Format,
+    /// The most nodes over all pools
+    #[arg(long, env, value_name = "N")]
+    pub(crate) max_nodes: Option<usize>,
+    /// The cluster's ID, which the exec provider passes to its script
+    #[arg(long, env, value_name = "ID", default_value = "plan")]
+    pub(crate) cluster_id: String,
+    #[command(flatten)]
+    pub(crate) consolidation: ConsolidationArgs,
+    #[command(flatten)]
+    pub(crate) connection: ConnectionArgs,
+    #[command(flatten)]
+    pub(crate) provider: ProviderArgs,
+}

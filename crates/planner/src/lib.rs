@@ -1,0 +1,48 @@
+//! `joiner plan`: what Joiner would launch for some manifests in an empty cluster, or what an edit
+//! would do and consolidation would save in a running one.
+
+mod admission;
+mod apply;
+mod args;
+mod autoscalers;
+mod catalogue;
+mod cluster;
+mod edit;
+mod files;
+mod input;
+mod launches;
+mod limits;
+mod overlays;
+mod owners;
+mod pools;
+mod report;
+mod row;
+mod savings;
+mod skipped;
+mod source;
+mod static_pools;
+mod storage;
+mod table;
+mod warning;
+mod workload;
+
+use anyhow::{Result, ensure};
+
+pub use self::args::Args;
+use self::{files::Files, pools::PoolWarnings};
+
+/// Prints the plan, and changes nothing.
+pub async fn run(args: Args) -> Result<()> {
+    let (files, warnings) = (Files::read(&args.files, args.recursive)?, PoolWarnings::default());
+    let unplaced = if args.cluster || files.has("Node") {
+        cluster::plan(&args, files, &warnings).await?
+    } else {
+        launches::plan(&args, files, &warnings).await?
+    };
+    let warnings = warnings.count();
+    ensure!(
+        !args.strict || unplaced + warnings == 0,
+        "the plan fails --strict; pods that do not fit: {unplaced}, warnings about pools: {warnings}"
+    );
+    Ok(())
+}
