@@ -6,34 +6,14 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use lifecycle_api::Key;
 use lifecycle_core::Meta;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
 use crate::{
-    Kind, Object, View,
+    Change, Kind, Object, View,
     table::{self, NameHash},
 };
-
-/// One object's change.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Change {
-    /// What the cache held; `None` for a new object.
-    pub before: Option<Object>,
-    /// What it holds now; `None` for an object that is gone.
-    pub after: Option<Object>,
-    /// The pools whose totals may have changed.
-    pub pools: Vec<Key>,
-}
-
-impl Change {
-    /// Both copies, the older first.
-    pub fn objects(&self) -> impl DoubleEndedIterator<Item = &Object> {
-        self.before.iter().chain(&self.after)
-    }
-}
 
 type Listener = dyn Fn(&View, &Change) + Send + Sync;
 

@@ -19,6 +19,8 @@
 //! # Ok::<(), serde_json::Error>(())
 //! ```
 
+mod cause;
+mod change;
 mod cluster;
 mod compact;
 mod decode;
@@ -33,7 +35,8 @@ mod totals;
 mod view;
 mod watches;
 
-pub use cluster::{Change, Cluster, Listing, Subscription};
+pub use change::Change;
+pub use cluster::{Cluster, Listing, Subscription};
 pub use object::{Cached, Kind, Object, ResourceType};
 pub use totals::Totals;
 pub use view::View;

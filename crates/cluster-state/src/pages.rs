@@ -11,8 +11,8 @@ use tokio::{task::yield_now, time::timeout};
 
 use crate::{
     Kind, Object,
+    cause::Cause,
     reply::{Event, Page, Reply},
-    watches::Cause,
 };
 
 const PAGE_SIZE: u32 = 500;

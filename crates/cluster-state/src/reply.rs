@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::{Kind, Object, protobuf, watches::Cause};
+use crate::{Kind, Object, cause::Cause, protobuf};
 
 /// The API server sends no larger event, so a greater length means that the stream is damaged.
 const MAX_EVENT_BYTES: u32 = 16 << 20;

@@ -7,16 +7,14 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use kube::{
-    api::{ListParams, WatchParams},
-    core::Status,
-};
+use kube::api::{ListParams, WatchParams};
 use lifecycle_api::Pod;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
     Cached, Cluster, Kind, ResourceType,
+    cause::Cause,
     pages::{Listed, Pages},
     reply::Event,
     table,
@@ -51,31 +49,6 @@ pub struct WatchError {
     verb: &'static str,
     resource: String,
     cause: Cause,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Cause {
-    #[error("{}", .0.message)]
-    Refused(Box<Status>),
-    #[error("the API server did not answer in time")]
-    TimedOut,
-    #[error("{0}")]
-    Other(Box<dyn std::error::Error + Send + Sync>),
-}
-
-impl From<kube::Error> for Cause {
-    fn from(error: kube::Error) -> Self {
-        match error {
-            kube::Error::Api(status) => Self::Refused(status),
-            other => Self::other(other),
-        }
-    }
-}
-
-impl Cause {
-    pub(crate) fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
-        Self::Other(error.into())
-    }
 }
 
 impl WatchError {

@@ -1,8 +1,6 @@
-//! The list of controllers. To add one, write its module in `reconcilers` and name it here.
+//! The controllers' names.
 
 use std::{fmt, str::FromStr};
-
-use crate::{reconcilers, runtime::ControllerDef};
 
 macro_rules! controllers {
     ($(#[doc = $doc:literal] $(#[cfg($cfg:meta)])? $variant:ident = $module:ident,)*) => {
@@ -21,13 +19,6 @@ macro_rules! controllers {
             pub fn name(self) -> &'static str {
                 match self {
                     $($(#[cfg($cfg)])? Self::$variant => stringify!($module),)*
-                }
-            }
-
-            /// A call at run time links every controller. A call in a `const` block links one.
-            pub const fn definition(self) -> &'static ControllerDef {
-                match self {
-                    $($(#[cfg($cfg)])? Self::$variant => &reconcilers::$module::DEF,)*
                 }
             }
         }
@@ -52,13 +43,6 @@ controllers! {
     /// Acts as the kubelet of simulated nodes.
     #[cfg(feature = "kwok")]
     Kwok = kwok,
-}
-
-impl Controller {
-    /// Whether it calls the cloud.
-    pub fn needs_provider(self) -> bool {
-        self.definition().needs_provider()
-    }
 }
 
 impl fmt::Display for Controller {

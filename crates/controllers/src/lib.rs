@@ -30,6 +30,7 @@ mod claim_control;
 pub mod cli;
 pub mod clock;
 mod controller;
+mod definitions;
 mod error;
 mod hash;
 #[cfg(feature = "cli")]

@@ -182,7 +182,7 @@ impl Builder {
             Leading::ByLease { client, namespace, name } => {
                 let names = match name {
                     Some(name) => vec![name],
-                    None => acting.iter().map(|def| self.scope.lease_name(def)).collect(),
+                    None => acting.iter().map(|def| def.lease_name(&self.scope)).collect(),
                 };
                 let election =
                     Election::new(client, &namespace, names, self.settings.lease_duration);
@@ -208,7 +208,6 @@ impl Builder {
             events: Events::default(),
             settings: self.settings,
             scope: Arc::new(self.scope),
-            controllers,
             hooks: self.hooks,
             cluster,
             watched: kinds.clone(),
@@ -216,6 +215,7 @@ impl Builder {
         };
         Ok(Operator {
             context: Arc::new(context),
+            controllers,
             leadership,
             election,
             election_runtime: None,
@@ -229,6 +229,7 @@ impl Builder {
 /// A set of controllers over one cache.
 pub struct Operator {
     pub(crate) context: Arc<Context>,
+    pub(crate) controllers: Vec<&'static ControllerDef>,
     leadership: Leadership,
     election: Option<Arc<Election>>,
     /// Where Leases are renewed, if not on the runtime that runs the controllers.
@@ -319,7 +320,7 @@ impl Operator {
 
     fn spawn_controllers(&self, tasks: &mut JoinSet<Error>) {
         let (mut steps, mut acting) = (Vec::new(), Vec::new());
-        for &def in &self.context.controllers {
+        for &def in &self.controllers {
             let mut context = self.context.narrowed(&[def]);
             if context.settings.is_dry_run(def.id) {
                 (context.api, context.events) = (context.api.dry_run(), Events::DISCARD);
@@ -327,25 +328,29 @@ impl Operator {
                 acting.push(context.clone());
             }
             match (def.run, context.cloud.as_ref().map(|cloud| cloud.metered(def.id))) {
-                (Run::Task(run), _) => self.spawn(tasks, context, run),
+                (Run::Task(run), _) => self.spawn(tasks, &[def], context, run),
                 (Run::TaskWithCloud(run), Some(cloud)) => {
-                    self.spawn(tasks, context, move |context| run(context, cloud.clone()))
+                    self.spawn(tasks, &[def], context, move |context| run(context, cloud.clone()))
                 }
                 _ => steps.push(def),
             }
         }
         if !steps.is_empty() {
-            self.spawn(tasks, self.context.narrowed(&steps), |context| steps::run(context).boxed());
+            self.spawn(tasks, &steps.clone(), self.context.narrowed(&steps), move |context| {
+                let steps = steps.iter().filter_map(|def| def.step(context));
+                steps::run(context, steps.collect()).boxed()
+            });
         }
         let mut sender = self.context.narrowed(&[]);
-        if acting.is_empty() && !self.context.controllers.is_empty() {
+        if acting.is_empty() && !self.controllers.is_empty() {
             sender.api = sender.api.dry_run();
         }
-        self.spawn(tasks, sender, |context| context.send_events().boxed());
+        self.spawn(tasks, &[], sender, |context| context.send_events().boxed());
 
         let Some(election) = self.election.clone() else { return };
         let runtime = self.election_runtime.clone().unwrap_or_else(Handle::current);
-        tasks.spawn_on(campaign(election, self.context.clone(), acting), &runtime);
+        let (context, controllers) = (self.context.clone(), self.controllers.clone());
+        tasks.spawn_on(campaign(election, context, controllers, acting), &runtime);
     }
 
     /// Runs `run` whenever this process leads. Losing the leadership drops it with all that it has
@@ -353,10 +358,11 @@ impl Operator {
     fn spawn(
         &self,
         tasks: &mut JoinSet<Error>,
+        controllers: &[&ControllerDef],
         context: Context,
         run: impl Fn(&Context) -> BoxFuture<'_, Infallible> + Send + 'static,
     ) {
-        let names: Vec<_> = context.controllers.iter().map(|def| def.id.name()).collect();
+        let names: Vec<_> = controllers.iter().map(|def| def.id.name()).collect();
         let (mut leadership, controllers) = (self.leadership.clone(), names.join(","));
         tasks.spawn(async move {
             loop {
@@ -381,7 +387,12 @@ impl Operator {
 
 /// Competes for the Leases while one of the `acting` controllers has a current cache. A process in
 /// which no controller can run must not keep the Leases from another.
-async fn campaign(election: Arc<Election>, context: Arc<Context>, acting: Vec<Context>) -> Error {
+async fn campaign(
+    election: Arc<Election>,
+    context: Arc<Context>,
+    controllers: Vec<&'static ControllerDef>,
+    acting: Vec<Context>,
+) -> Error {
     let one_can_run = || select_all(acting.iter().map(|it| it.synced().boxed()));
     let all_go_stale = || join_all(acting.iter().map(|it| it.stale().boxed()));
     loop {
@@ -395,7 +406,7 @@ async fn campaign(election: Arc<Election>, context: Arc<Context>, acting: Vec<Co
         tokio::select! {
             biased;
             error = election.campaign() => return error,
-            never = warn_of_rivals(&election, &context) => match never {},
+            never = warn_of_rivals(&election, &context, &controllers) => match never {},
             () = none_can_run => {}
         }
         tracing::warn!(

@@ -132,11 +132,11 @@ pub fn permissions(controller: Controller, provider: ProviderName) -> Option<Per
     if controller == Controller::Kwok {
         grant(Reach::Namespace("kube-node-lease"), LEASES, None, &["create", "patch"]);
     }
-    let lease = Scope { class: Some(class), ..Scope::default() }.lease_name(def);
+    let lease = def.lease_name(&Scope { class: Some(class), ..Scope::default() });
     grant(Reach::Home, LEASES, Some(&lease), &["get", "update"]);
     if def.may_serve_every_class() {
         // To warn of a process that runs the same controller without `--node-class`.
-        grant(Reach::Home, LEASES, Some(&Scope::default().lease_name(def)), &["get"]);
+        grant(Reach::Home, LEASES, Some(&def.lease_name(&Scope::default())), &["get"]);
     }
     // RBAC cannot limit creation by name.
     grant(Reach::Home, LEASES, None, &["create"]);

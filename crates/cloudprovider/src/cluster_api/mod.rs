@@ -23,6 +23,7 @@ mod launch;
 mod machine;
 mod management;
 mod objects;
+mod options;
 mod provider;
 #[cfg(test)]
 mod tests;
@@ -30,48 +31,10 @@ mod watched;
 
 use std::sync::Arc;
 
-use lifecycle_core::names;
 use parking_lot::Mutex;
 
-pub use self::error::ClusterApiError;
 use self::{catalogue::SetAside, class_status::ClassWriter, management::Management};
-
-/// Which Cluster gets the Machines.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct ClusterApiOptions {
-    /// The Cluster's namespace in the management cluster.
-    pub namespace: String,
-    /// The Cluster's name.
-    pub cluster: String,
-    /// What the infrastructure provider's provider IDs start with, such as `aws://`.
-    pub provider_id_prefix: String,
-}
-
-impl ClusterApiOptions {
-    /// The options for the Cluster `namespace`/`cluster`.
-    pub fn new(namespace: &str, cluster: &str, provider_id_prefix: &str) -> Self {
-        Self {
-            namespace: namespace.into(),
-            cluster: cluster.into(),
-            provider_id_prefix: provider_id_prefix.into(),
-        }
-    }
-
-    fn validate(&self) -> Result<(), ClusterApiError> {
-        let Self { namespace, cluster, provider_id_prefix } = self;
-        let is_name = |it: &str| names::is_object_name(it) && names::is_label_value(it);
-        if !is_name(namespace) || !is_name(cluster) {
-            return Err(ClusterApiError::new(format!(
-                "no Cluster can have the name {cluster:?} in the namespace {namespace:?}"
-            )));
-        }
-        if provider_id_prefix.is_empty() {
-            return Err(ClusterApiError::new("the prefix of the provider IDs is empty"));
-        }
-        Ok(())
-    }
-}
+pub use self::{error::ClusterApiError, options::ClusterApiOptions};
 
 /// The provider of Cluster API's Machines.
 pub struct ClusterApi {

@@ -1,24 +1,24 @@
 //! Calls the provider for the suite, with timeouts and panics caught, and records what to clean up.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use lifecycle_api::{ApiVersion, Claim, ClaimSpec};
+use lifecycle_api::{ApiVersion, Claim, ClaimSpec, NodeClass};
 use lifecycle_core::{Meta, Requirements, Resources, text::one_line};
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::Instant};
 
-use super::Suite;
 use crate::{
-    Catalogue, CreateRequest, Error, Instance, InstanceRef, LaunchContext, ProviderInfo,
-    checked::catch_panic,
+    Catalogue, CloudProvider, CreateRequest, Error, Instance, InstanceRef, LaunchContext,
+    ProviderInfo, checked::catch_panic,
 };
 
 /// How many of the cheapest offerings are tried.
 const OFFERINGS: usize = 5;
 
 pub(super) struct Caller {
-    suite: Suite,
+    provider: Arc<dyn CloudProvider>,
+    patience: Duration,
     /// Its sender is dropped when the run should stop.
     wanted: watch::Receiver<()>,
     pub(super) info: ProviderInfo,
@@ -56,9 +56,14 @@ pub(super) fn new_uid() -> String {
 }
 
 impl Caller {
-    pub(super) fn new(suite: Suite, wanted: watch::Receiver<()>) -> Self {
-        let template = LaunchContext::new(&new_uid(), None, suite.class.clone());
-        Self { info: suite.provider.info(), suite, wanted, template, made: Mutex::default() }
+    pub(super) fn new(
+        provider: Arc<dyn CloudProvider>,
+        class: Option<Arc<NodeClass>>,
+        patience: Duration,
+        wanted: watch::Receiver<()>,
+    ) -> Self {
+        let template = LaunchContext::new(&new_uid(), None, class);
+        Self { info: provider.info(), provider, patience, wanted, template, made: Mutex::default() }
     }
 
     pub(super) fn is_stopped(&self) -> bool {
@@ -67,7 +72,7 @@ impl Caller {
 
     pub(super) fn wait(&self) -> Wait {
         let wanted = Some(self.wanted.clone());
-        Wait { began: Instant::now(), patience: self.suite.patience, wanted }
+        Wait { began: Instant::now(), patience: self.patience, wanted }
     }
 
     pub(super) fn name(&self, provider_id: Option<&str>, claim_uid: Option<&str>) -> InstanceRef {
@@ -99,20 +104,20 @@ impl Caller {
     }
 
     pub(super) async fn instance_types(&self) -> Result<Catalogue, Error> {
-        self.guarded(|| self.suite.provider.instance_types(&self.template)).await
+        self.guarded(|| self.provider.instance_types(&self.template)).await
     }
 
     pub(super) async fn get(&self, wanted: &InstanceRef) -> Result<Instance, Error> {
-        self.guarded(|| self.suite.provider.get(wanted)).await
+        self.guarded(|| self.provider.get(wanted)).await
     }
 
     pub(super) async fn delete(&self, wanted: &InstanceRef) -> Result<(), Error> {
-        self.guarded(|| self.suite.provider.delete(wanted)).await
+        self.guarded(|| self.provider.delete(wanted)).await
     }
 
     /// The listed instances of this claim.
     pub(super) async fn listed(&self, claim_uid: &str) -> Result<Vec<Instance>, Error> {
-        let mut all = self.guarded(|| self.suite.provider.list(&self.template.cluster_id)).await?;
+        let mut all = self.guarded(|| self.provider.list(&self.template.cluster_id)).await?;
         all.retain(|instance| instance.claim_uid.as_deref() == Some(claim_uid));
         Ok(all)
     }
@@ -122,7 +127,7 @@ impl Caller {
         let (mut request, wait) = (request.clone(), self.wait());
         self.note(request.earlier_instance());
         loop {
-            let made = self.guarded(|| self.suite.provider.create(&request)).await?;
+            let made = self.guarded(|| self.provider.create(&request)).await?;
             if !made.provider_id.is_empty() {
                 self.note(self.name(Some(&made.provider_id), Some(&request.claim.meta.uid)));
                 return Ok(made);

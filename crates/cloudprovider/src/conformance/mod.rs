@@ -70,7 +70,8 @@ impl Suite {
     /// remaining rules and cleans up.
     pub async fn run_until(self, stop: impl Future<Output = ()>) -> Report {
         let (carry_on, wanted) = watch::channel(());
-        let mut task = tokio::spawn(rules::check_all(Caller::new(self, wanted)));
+        let caller = Caller::new(self.provider, self.class, self.patience, wanted);
+        let mut task = tokio::spawn(rules::check_all(caller));
         let report = tokio::select! {
             report = &mut task => report,
             () = stop => {

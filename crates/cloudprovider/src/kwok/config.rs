@@ -105,11 +105,19 @@ impl<'de> Deserialize<'de> for WithUnknownKeys {
     }
 }
 
+/// The text under `key` in each ConfigMap among `objects`.
+pub(super) fn embedded(objects: &[manifests::Object], key: &str) -> impl Iterator<Item = String> {
+    let maps = objects.iter().filter(|object| object.kind() == "ConfigMap");
+    maps.filter_map(move |map| {
+        Some(map.decode::<serde_json::Value>().ok()?["data"][key].as_str()?.into())
+    })
+}
+
 impl Config {
     /// Reads the config, bare or inside the manifest of its ConfigMap.
     pub(super) fn parse(text: &[u8], warnings: &mut Vec<String>) -> Result<Self, String> {
         let objects = manifests::parse(text).map_err(|error| error.to_string())?;
-        let embedded = super::templates::embedded(&objects, "config").next();
+        let embedded = embedded(&objects, "config").next();
         let objects = match embedded {
             Some(text) => manifests::parse(text.as_bytes()).map_err(|error| error.to_string())?,
             None => objects,

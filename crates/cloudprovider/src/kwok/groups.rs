@@ -10,25 +10,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use lifecycle_api::Node;
 use lifecycle_core::text::{first_few, one_line};
 
-use super::{Kwok, node, node_keys, templates::Group};
+use super::{Kwok, lowered::Lowered, node, node_keys, templates::Group};
 use crate::{Error, NodeGroup, NodeGroups};
 
 const CONCURRENCY: usize = 16;
-
-/// A target below the templates' desired count. It is ignored once that count changes.
-#[derive(Clone, Copy)]
-pub(super) struct Lowered {
-    to: usize,
-    from: usize,
-}
-
-impl Lowered {
-    fn on(node: &Node) -> Option<Self> {
-        let (to, from) =
-            node.meta.annotations.get(node_keys::TARGET)?.split_once(" instead of ")?;
-        Some(Self { to: to.parse().ok()?, from: from.parse().ok()? })
-    }
-}
 
 fn refuse(group: &Group, why: impl std::fmt::Display) -> Error {
     Error::other(one_line(&format!("group {:?} {why}", group.name), 600))

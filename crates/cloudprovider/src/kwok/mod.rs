@@ -20,8 +20,10 @@ mod error;
 mod group_sizes;
 mod groups;
 mod inventory;
+mod lowered;
 mod node;
 mod node_keys;
+mod options;
 mod pools;
 mod provider;
 mod sanitize;
@@ -31,7 +33,7 @@ mod templates;
 mod tests;
 mod types;
 
-use std::{collections::HashMap, path::PathBuf, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
 use lifecycle_api::ApiVersion;
 use parking_lot::Mutex;
@@ -41,24 +43,9 @@ use self::{api::Nodes, group_sizes::GroupSizes, inventory::Inventory, source::So
 pub use self::{
     error::KwokError,
     node_keys::{is_silent, is_simulated},
+    options::KwokOptions,
 };
 use crate::Error;
-
-/// Where the catalogue comes from, and how Nodes are made from it.
-///
-/// Three variables are read too: `INSTANCE_TYPES_FILE_PATH` when no file is named, and
-/// `KWOK_PROVIDER_CONFIGMAP` and `POD_NAMESPACE` to find the config in the cluster.
-#[derive(Debug, Clone, Default)]
-pub struct KwokOptions {
-    /// cluster-autoscaler's kwok config. Without it, a templates file is grouped by instance type.
-    pub config: Option<PathBuf>,
-    /// Template Nodes, in YAML or JSON.
-    pub templates: Option<PathBuf>,
-    /// Instance types in the format of Karpenter's kwok provider.
-    pub instance_types: Option<PathBuf>,
-    /// Leaves the taint `kwok-provider=true:NoSchedule` off Nodes that are made from templates.
-    pub skip_taint: bool,
-}
 
 /// The provider of simulated machines. It also implements [`NodeGroups`](crate::NodeGroups).
 pub struct Kwok {
@@ -66,7 +53,7 @@ pub struct Kwok {
     inventory: watch::Receiver<Arc<Inventory>>,
     group_sizes: GroupSizes,
     /// Targets lowered by this process, for groups that have no Node to carry them.
-    lowered: Mutex<HashMap<String, groups::Lowered>>,
+    lowered: Mutex<HashMap<String, lowered::Lowered>>,
     /// Each group's target when its Nodes were last listed.
     listed_targets: Mutex<HashMap<String, usize>>,
     has_interruptions: bool,

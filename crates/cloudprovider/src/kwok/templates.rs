@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 
 use lifecycle_api::{Node, keys};
 use lifecycle_core::{Effect, Taint, merge, names, text::first_few};
-use serde_json::Value;
 
-use super::{config::Config, node_keys, sanitize, types};
+use super::{
+    config::{Config, embedded},
+    node_keys, sanitize, types,
+};
 use crate::{
     InstanceType, Offering,
     manifests::{self, Object},
@@ -25,12 +27,6 @@ pub(super) struct Group {
     /// What its Nodes have in common.
     pub(super) shape: Node,
     pub(super) instance_type: InstanceType,
-}
-
-/// The text under `key` in each ConfigMap among `objects`.
-pub(super) fn embedded(objects: &[Object], key: &str) -> impl Iterator<Item = String> {
-    let maps = objects.iter().filter(|object| object.kind() == "ConfigMap");
-    maps.filter_map(move |map| Some(map.decode::<Value>().ok()?["data"][key].as_str()?.into()))
 }
 
 /// The Nodes among `objects`, and those in the manifest of a templates ConfigMap.

@@ -11,76 +11,19 @@
 //! # Ok::<(), cloudprovider::manifests::ManifestError>(())
 //! ```
 
+mod error;
+mod object;
 #[cfg(test)]
 mod tests;
 mod tree;
 
 use std::{fs::File, io::Read, path::Path};
 
-use lifecycle_core::text::one_line;
-use serde::de::DeserializeOwned;
-use serde_json::Value;
-
-/// The most bytes that are read: 256 MiB, about three times a dump of 5,000 Nodes.
-pub const SIZE_LIMIT: usize = 256 << 20;
-
-/// Why objects could not be read. The caller adds where they came from.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum ManifestError {
-    /// The file could not be read.
-    #[error("cannot be read: {0}")]
-    Unreadable(std::io::Error),
-    /// There is more than [`SIZE_LIMIT`].
-    #[error("is larger than the limit of {} MiB; leave out what is not needed", SIZE_LIMIT >> 20)]
-    TooLarge,
-    /// It is neither YAML nor JSON, or its aliases expand too far.
-    #[error("is not usable YAML or JSON: {0}")]
-    Syntax(String),
-    /// An object has a field of the wrong form. The text gives its path and the problem.
-    #[error("{0}")]
-    Field(String),
-}
-
-/// One object, without its nulls, `managedFields` and a Node's images.
-#[derive(Debug, Clone)]
-pub struct Object {
-    kind: String,
-    name: String,
-    // Text takes a tenth of the memory of a tree.
-    json: String,
-}
-
-impl Object {
-    /// Its kind, or that of its list's items. Empty if neither is stated.
-    pub fn kind(&self) -> &str {
-        &self.kind
-    }
-
-    /// Its name. Empty if it has none.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// The bytes that it takes in memory.
-    pub fn size(&self) -> usize {
-        self.json.len()
-    }
-
-    /// It as JSON text.
-    pub fn json(&self) -> &str {
-        &self.json
-    }
-
-    /// Reads it as a `T`.
-    pub fn decode<T: DeserializeOwned>(&self) -> Result<T, ManifestError> {
-        // Decode from a `Value`, because line numbers in this JSON text would mean nothing to the
-        // user.
-        let tree: Value = serde_json::from_str(&self.json).map_err(syntax)?;
-        serde_path_to_error::deserialize(tree)
-            .map_err(|error| ManifestError::Field(one_line(&error.to_string(), 500)))
-    }
-}
+use self::error::syntax;
+pub use self::{
+    error::{ManifestError, SIZE_LIMIT},
+    object::Object,
+};
 
 /// The objects in the file at `path`, in order.
 pub fn read(path: &Path) -> Result<Vec<Object>, ManifestError> {
@@ -120,10 +63,6 @@ pub(crate) fn bytes(path: &Path) -> Result<Vec<u8>, ManifestError> {
     let mut bytes = Vec::new();
     file.take(SIZE_LIMIT as u64 + 1).read_to_end(&mut bytes).map_err(ManifestError::Unreadable)?;
     if bytes.len() > SIZE_LIMIT { Err(ManifestError::TooLarge) } else { Ok(bytes) }
-}
-
-fn syntax(error: impl std::fmt::Display) -> ManifestError {
-    ManifestError::Syntax(one_line(&error.to_string(), 400))
 }
 
 /// Parser options that let aliases expand `size` bytes only a few times over.

@@ -16,7 +16,7 @@ use kube::core::Status;
 use prost::{Message, bytes::Bytes};
 use serde::Serialize;
 
-use crate::{Kind, Object, watches::Cause};
+use crate::{Kind, Object, cause::Cause};
 
 pub(crate) const MEDIA_TYPE: &str = "application/vnd.kubernetes.protobuf";
 

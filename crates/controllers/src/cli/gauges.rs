@@ -7,28 +7,28 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::runtime::{
-    Context,
+    Context, ControllerDef,
     metrics::{Page, catalogue::*},
 };
 
 #[derive(Default)]
 pub(super) struct Gauges {
     /// Set once the operator has been built.
-    pub(super) context: OnceLock<Arc<Context>>,
+    pub(super) operator: OnceLock<(Arc<Context>, Vec<&'static ControllerDef>)>,
     stale_since: Mutex<Option<Instant>>,
 }
 
 impl Gauges {
     pub(super) fn is_synced(&self) -> bool {
-        self.context.get().is_some_and(|context| context.cluster.is_synced())
+        self.operator.get().is_some_and(|(context, _)| context.cluster.is_synced())
     }
 
     /// Adds them to `text`, in Prometheus's text format.
     pub(super) fn render(&self, text: String) -> String {
         let mut page = Page::default();
         self.process(&mut page);
-        if let Some(context) = self.context.get() {
-            self.controllers(&mut page, context);
+        if let Some((context, controllers)) = self.operator.get() {
+            self.controllers(&mut page, context, controllers);
         }
         page.append_to(text)
     }
@@ -47,10 +47,10 @@ impl Gauges {
         page.put(&UNSYNCED_TIME, &[], since.map_or(0.0, |since| since.elapsed().as_secs_f64()));
     }
 
-    fn controllers(&self, page: &mut Page, context: &Context) {
+    fn controllers(&self, page: &mut Page, context: &Context, controllers: &[&ControllerDef]) {
         let is_leading = context.api.is_leading();
-        for def in &context.controllers {
-            page.put(&LEADING, &[&context.scope.lease_name(def)], is_leading.into());
+        for def in controllers {
+            page.put(&LEADING, &[&def.lease_name(&context.scope)], is_leading.into());
             // Gauges from a partial cache would look like those of a smaller cluster.
             if is_leading && context.narrowed(&[def]).is_synced() {
                 (def.gauges)(page, context, &context.cluster.view());

@@ -3,7 +3,7 @@
 use clap::{Arg, ArgMatches};
 use lifecycle_core::text::one_line;
 
-use super::tuning::flag;
+use super::flag::flag;
 use crate::{
     Settings,
     runtime::definition::{Field, Flag},

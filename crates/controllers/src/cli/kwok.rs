@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use cloudprovider::kwok::KwokOptions;
 
-use super::tuning::switch;
+use super::flag::switch;
 
 /// The flags that say where kwok's catalogue comes from.
 #[derive(Debug, Clone, clap::Args)]

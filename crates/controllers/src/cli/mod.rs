@@ -11,6 +11,7 @@
 #[cfg(all(feature = "cluster-api", feature = "exec", feature = "kwok"))]
 mod cluster_api;
 mod connect;
+mod flag;
 mod gauges;
 mod karpenter;
 #[cfg(feature = "kwok")]

@@ -12,12 +12,12 @@ use tracing::level_filters::LevelFilter;
 use super::{
     ConnectionArgs, block_on,
     connect::rate_limited,
+    flag::{flag, switch},
     gauges::Gauges,
     log_to_stderr,
     process::lease_runtime,
     serve::ServeArgs,
-    shutdown_signal,
-    tuning::{self, flag},
+    shutdown_signal, tuning,
 };
 use crate::{
     Controller, Operator,
@@ -53,7 +53,7 @@ enum LogFormat {
 }
 
 #[derive(Debug, Args)]
-#[command(mut_arg("disable_leader_election", tuning::switch))]
+#[command(mut_arg("disable_leader_election", switch))]
 struct ProcessArgs {
     #[command(flatten)]
     connection: ConnectionArgs,
@@ -266,10 +266,10 @@ impl Program {
         }
         let mut operator = builder.settings(settings).build().await?;
         operator.election_runtime = runtime;
-        if let [ControllerDef { keys: Some(keys), .. }] = operator.context.controllers[..] {
+        if let [ControllerDef { keys: Some(keys), .. }] = operator.controllers[..] {
             operator.cluster().keep_only(keys);
         }
-        gauges.context.get_or_init(|| operator.context.clone());
+        gauges.operator.get_or_init(|| (operator.context.clone(), operator.controllers.clone()));
         Ok(operator)
     }
 }

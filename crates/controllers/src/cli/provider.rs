@@ -14,8 +14,8 @@ use lifecycle_api::parse_duration;
 
 use super::{
     KwokArgs,
+    flag::flag,
     program::{BuiltIn, StartProvider},
-    tuning::flag,
 };
 use crate::{
     Controller,

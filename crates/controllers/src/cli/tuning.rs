@@ -4,11 +4,14 @@ use std::{collections::BTreeSet, time::Duration};
 
 use clap::{
     Arg, ArgMatches,
-    builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser},
+    builder::{PossibleValuesParser, TypedValueParser},
 };
 use lifecycle_api::parse_duration;
 
-use super::karpenter::{self, Gates};
+use super::{
+    flag::{flag, switch},
+    karpenter::{self, Gates},
+};
 use crate::{
     Settings,
     rules::consolidation::parse_percent,
@@ -40,21 +43,6 @@ const COMMON: &[Flag] = &[
 /// Longer defaults for Cluster API, whose Machines get a provider ID only once they are provisioned.
 const WITH_CLUSTER_API: [(&str, &str); 2] =
     [("launch-timeout", "20m"), ("replacement-timeout", "30m")];
-
-/// A flag with its environment variable.
-pub(super) fn flag(name: &'static str) -> Arg {
-    Arg::new(name).long(name).env(name.to_uppercase().replace('-', "_"))
-}
-
-/// A flag that is true when given bare, and also takes `=true` or `=false` as Go's flags do.
-pub(super) fn switch(arg: Arg) -> Arg {
-    let arg =
-        arg.action(clap::ArgAction::Set).num_args(0..=1).require_equals(true).value_name("BOOL");
-    arg.default_value("false")
-        .default_missing_value("true")
-        .hide_possible_values(true)
-        .value_parser(BoolishValueParser::new())
-}
 
 fn at_least(text: &str, least: Duration) -> Result<Duration, String> {
     let duration = parse_duration(text).map_err(|error| error.to_string())?;

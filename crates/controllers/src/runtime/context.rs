@@ -6,7 +6,7 @@ use cloudprovider::RegistrationHook;
 use cluster_state::{Cluster, Kind, Object, Watches};
 use lifecycle_api::{ApiVersion, Claim, Key};
 
-use super::{Api, Cloud, ControllerDef, Decision, Event, Events, Scope, Snapshot, whole_versions};
+use super::{Api, Cloud, Decision, Event, Events, Scope, Snapshot, whole_versions};
 use crate::{Settings, clock};
 
 #[derive(Clone)]
@@ -17,25 +17,15 @@ pub(crate) struct Context {
     pub(crate) events: Events,
     pub(crate) settings: Settings,
     pub(crate) scope: Arc<Scope>,
-    pub(crate) controllers: Vec<&'static ControllerDef>,
     pub(crate) hooks: Vec<Arc<dyn RegistrationHook>>,
     pub(crate) cloud: Option<Cloud>,
-    /// The kinds that `controllers` read, whether or not their CRDs are installed.
+    /// The kinds that its controllers read, whether or not their CRDs are installed.
     pub(crate) kinds: Vec<Kind>,
     /// The kinds that any controller of this process reads.
     pub(crate) watched: Vec<Kind>,
 }
 
 impl Context {
-    /// A context for some of the controllers, which waits only for their own kinds and requests.
-    pub(crate) fn narrowed(&self, controllers: &[&'static ControllerDef]) -> Self {
-        let mut kinds: Vec<_> =
-            controllers.iter().flat_map(|it| it.kinds(ApiVersion::ALL)).collect();
-        kinds.extend(controllers.iter().any(|it| it.reads_claims()).then_some(Kind::NodeClass));
-        let api = self.api.with_own_limit();
-        Self { controllers: controllers.to_vec(), kinds, api, ..self.clone() }
-    }
-
     /// The API versions that are served now. A listener of the cache must not call this.
     pub(crate) fn versions(&self) -> Vec<ApiVersion> {
         let view = self.cluster.view();

@@ -10,7 +10,7 @@ use cluster_state::{Kind, View};
 use futures::future::BoxFuture;
 use lifecycle_api::ApiVersion;
 
-use super::{ClaimStep, Cloud, Context, metrics::Page};
+use super::{ClaimStep, Cloud, Context, Scope, metrics::Page};
 use crate::{Controller, Settings};
 
 /// In `watches`, the claims of each API version that is served.
@@ -70,6 +70,33 @@ impl ControllerDef {
             other => vec![*other],
         };
         self.watches.iter().flat_map(served).collect()
+    }
+
+    /// Processes that run it for the same kind of node class get the same name.
+    pub(crate) fn lease_name(&self, scope: &Scope) -> String {
+        match scope.class.as_ref().filter(|_| self.reads_claims()) {
+            Some(class) => format!("joiner-{}-{}", self.id, class.kind.to_lowercase()),
+            None => format!("joiner-{}", self.id),
+        }
+    }
+
+    /// A new step, unless it is a task of its own.
+    pub(crate) fn step(&self, context: &Context) -> Option<Box<dyn ClaimStep>> {
+        match self.run {
+            Run::Step(new) => Some(new()),
+            Run::StepWithCloud(new) => Some(new(context.cloud.as_ref()?.metered(self.id))),
+            Run::Task(_) | Run::TaskWithCloud(_) => None,
+        }
+    }
+}
+
+impl Context {
+    /// A context for some of the controllers, which waits only for their own kinds and requests.
+    pub(crate) fn narrowed(&self, controllers: &[&ControllerDef]) -> Self {
+        let mut kinds: Vec<_> =
+            controllers.iter().flat_map(|it| it.kinds(ApiVersion::ALL)).collect();
+        kinds.extend(controllers.iter().any(|it| it.reads_claims()).then_some(Kind::NodeClass));
+        Self { kinds, api: self.api.with_own_limit(), ..self.clone() }
     }
 }
 

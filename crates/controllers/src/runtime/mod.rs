@@ -18,6 +18,7 @@ pub(crate) mod optional_kinds;
 mod outage;
 mod queue;
 mod rate_limit;
+mod requeue;
 mod rivals;
 mod scope;
 mod slots;
@@ -39,8 +40,9 @@ pub(crate) use self::{
     events::{Event, Events},
     leadership::Leadership,
     outage::OnOutage,
-    queue::{Queue, Requeue, Trigger, report},
+    queue::{Queue, Trigger, report},
     rate_limit::RateLimit,
+    requeue::Requeue,
     rivals::warn_of_rivals,
     scope::Scope,
     slots::Slot,

@@ -12,32 +12,11 @@ use kube::runtime::scheduler::{ScheduleRequest, scheduler};
 use lifecycle_core::text::one_line;
 use tokio::time::Instant;
 
-use super::{Backoff, Context, metrics};
+use super::{Backoff, Context, Requeue, metrics};
 use crate::{Error, hash::HashSet};
 
 /// Timers cannot be cancelled, so long ones are cut to this and set again, to bound memory.
 const MAX_TIMER: Duration = Duration::from_mins(5);
-
-/// When to reconcile a key again, if nothing changes first.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Requeue {
-    #[default]
-    Never,
-    After(Duration),
-}
-
-impl Requeue {
-    /// Asks for a reconcile after `pause` at the latest.
-    pub(crate) fn within(&mut self, pause: Duration) {
-        *self = Self::After(if let Self::After(held) = *self { held.min(pause) } else { pause });
-    }
-
-    pub(crate) fn merge(&mut self, other: Self) {
-        if let Self::After(pause) = other {
-            self.within(pause);
-        }
-    }
-}
 
 /// Adds keys to a queue.
 pub(crate) struct Trigger<K>(UnboundedSender<ScheduleRequest<K>>);

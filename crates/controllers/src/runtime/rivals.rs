@@ -9,18 +9,22 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::ListParams;
 use lifecycle_core::text::one_line;
 
-use super::{Context, Election, Scope, within};
+use super::{Context, ControllerDef, Election, Scope, within};
 use crate::{
     Controller, Error,
     hash::{HashMap, HashSet},
 };
 
 /// Checks once in each Lease duration while this process leads, unless its role forbids that.
-pub(crate) async fn warn_of_rivals(election: &Election, context: &Context) -> Infallible {
+pub(crate) async fn warn_of_rivals(
+    election: &Election,
+    context: &Context,
+    controllers: &[&ControllerDef],
+) -> Infallible {
     let (mut renewals, mut reported) = (HashMap::default(), HashSet::default());
     loop {
         election.leadership().gained().await;
-        let leases = match read(&election.api, context).await {
+        let leases = match read(&election.api, context, controllers).await {
             Err(error) if error.code() == Some(403) => {
                 tracing::debug!("not looking for another Lease of the same controller: {error}");
                 return std::future::pending().await;
@@ -58,13 +62,14 @@ fn advice(scope: &Scope) -> String {
 async fn read(
     api: &kube::Api<Lease>,
     context: &Context,
+    controllers: &[&ControllerDef],
 ) -> Result<Vec<(Controller, Lease)>, Error> {
     let (limit, mut found) = (context.settings.request_timeout, Vec::new());
-    for def in &context.controllers {
+    for def in controllers {
         if !def.may_serve_every_class() {
             continue;
         }
-        let name = Scope::default().lease_name(def);
+        let name = def.lease_name(&Scope::default());
         let leases = if context.scope.class.is_some() {
             let action = || format!("get leases.coordination.k8s.io {name}");
             Vec::from_iter(within(limit, action, api.get_opt(&name)).await?)

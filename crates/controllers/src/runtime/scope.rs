@@ -4,8 +4,6 @@ use cloudprovider::ProviderInfo;
 use cluster_state::View;
 use lifecycle_api::{ApiVersion, Claim, ClassKind, ClassRef, Node, NodeClass, Pool, keys};
 
-use super::ControllerDef;
-
 type ClaimFilter = Box<dyn Fn(&Claim) -> bool + Send + Sync>;
 
 #[derive(Default)]
@@ -55,15 +53,6 @@ impl Scope {
             Some(ClassRef { kind, .. }) => {
                 kind.kind == ours.kind && (kind.group.is_empty() || kind.group == ours.group)
             }
-        }
-    }
-
-    /// Processes that run a controller for the same kind of node class get the same name.
-    pub(crate) fn lease_name(&self, def: &ControllerDef) -> String {
-        let controller = def.id;
-        match self.class.as_ref().filter(|_| def.reads_claims()) {
-            Some(class) => format!("joiner-{controller}-{}", class.kind.to_lowercase()),
-            None => format!("joiner-{controller}"),
         }
     }
 }

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use cluster_state::{Change, Object, View};
 use lifecycle_api::{Key, Stage};
 
-use super::{ClaimUpdate, Context, Queue, Requeue, definition::Run};
+use super::{ClaimUpdate, Context, Queue, Requeue};
 use crate::Error;
 
 /// A launch may wait minutes for its cloud, and must not hold up other claims meanwhile.
@@ -31,13 +31,8 @@ pub(crate) trait ClaimStep: Send + Sync {
     fn forget(&self, key: &Key);
 }
 
-pub(crate) async fn run(context: &Context) -> Infallible {
-    let steps = context.controllers.iter().filter_map(|def| match def.run {
-        Run::Step(new) => Some(new()),
-        Run::StepWithCloud(new) => Some(new(context.cloud.as_ref()?.metered(def.id))),
-        Run::Task(_) | Run::TaskWithCloud(_) => None,
-    });
-    let (steps, queue) = (steps.collect::<Vec<_>>(), Queue::new("lifecycle", WORKERS));
+pub(crate) async fn run(context: &Context, steps: Vec<Box<dyn ClaimStep>>) -> Infallible {
+    let queue = Queue::new("lifecycle", WORKERS);
     let trigger = queue.trigger();
     let _subscription =
         context.cluster.subscribe(move |view, change| trigger.all(affected(view, change)));

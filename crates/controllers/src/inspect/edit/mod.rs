@@ -1,6 +1,7 @@
 //! What an edit of some pools would do to a running cluster.
 
 mod cause;
+mod due;
 mod replacements;
 #[cfg(test)]
 mod tests;
@@ -12,7 +13,8 @@ use lifecycle_api::{ApiVersion, Catalogue, Claim, DisruptionReason, Key, Node, P
 use lifecycle_core::text::one_line;
 use serde::Serialize;
 
-use self::replacements::Outcome;
+pub use self::due::{Hold, Replaced};
+use self::{due::Due, replacements::Outcome};
 use super::{
     ClusterCopy, disruption,
     savings::{Launch, Size, price_of},
@@ -81,49 +83,6 @@ pub struct EditedPool {
     pub at_once: Option<usize>,
     /// How many of its nodes are to be replaced even without the edit.
     pub already_due: usize,
-}
-
-/// A node that would be replaced or removed.
-#[derive(Debug, Serialize)]
-pub struct Replaced {
-    /// Its name, or that of its claim if it has no Node yet.
-    pub node: String,
-    /// Its claim.
-    pub claim: String,
-    /// Its pool.
-    pub pool: String,
-    /// How many pods would be evicted.
-    pub pods: usize,
-    /// Why it would go, as a word for programs.
-    pub reason: String,
-    /// The same for people.
-    pub message: String,
-    /// What would keep it for now.
-    pub holds: Vec<Hold>,
-}
-
-/// Something that would keep a node.
-#[derive(Debug, Clone, Serialize)]
-pub struct Hold {
-    /// A word for programs.
-    pub reason: &'static str,
-    /// The same for people.
-    pub message: String,
-}
-
-impl Hold {
-    fn new(reason: &'static str, message: impl AsRef<str>) -> Self {
-        Self { reason, message: one_line(message.as_ref(), 1000) }
-    }
-}
-
-/// A claim that the edit makes go.
-struct Due<'a> {
-    claim: Claim,
-    pool: &'a Arc<Pool>,
-    /// `None` for a claim beyond a static pool's replicas, which is simply deleted.
-    reason: Option<DisruptionReason>,
-    row: Replaced,
 }
 
 impl Fleet<'_> {

@@ -5,22 +5,25 @@ mod draining;
 mod evictions;
 pub(crate) mod failure;
 mod perform;
+mod state;
 pub(crate) mod teardown;
 #[cfg(test)]
 mod tests;
 
-use std::{convert::Infallible, fmt, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use cluster_state::{Change, Kind, Object, View};
 use futures::FutureExt;
-use lifecycle_api::{ApiVersion, Claim, Key, Node, keys};
+use lifecycle_api::{ApiVersion, Claim, Node, keys};
 
-use self::{evictions::Evictions, perform::Removal};
+use self::{
+    evictions::Evictions,
+    perform::Removal,
+    state::{Subject, Termination},
+};
 use crate::{
     Controller, Error,
-    runtime::{
-        Backoff, Cloud, Context, Event, Queue, Requeue, Snapshot, Trigger, definition::*, run_all,
-    },
+    runtime::{Backoff, Cloud, Context, Event, Queue, Requeue, Snapshot, definition::*, run_all},
 };
 
 pub(crate) static DEF: ControllerDef = ControllerDef {
@@ -59,33 +62,6 @@ pub(crate) static DEF: ControllerDef = ControllerDef {
 const WORKERS: usize = 1000;
 /// No watch event marks the return of a CRD that has no objects, so that is polled.
 const CRD_RECHECK: Duration = Duration::from_secs(10);
-
-/// A deleting object. A Node that has a claim is removed when that claim is reconciled.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-enum Subject {
-    Claim(Key),
-    Node(String),
-}
-
-impl fmt::Display for Subject {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::Claim(Key { name, .. }) | Self::Node(name)) = self;
-        f.write_str(name)
-    }
-}
-
-struct Termination<'a> {
-    context: &'a Context,
-    cloud: Cloud,
-    evictions: Evictions<'a>,
-    trigger: Trigger<Subject>,
-    /// Spaces out the get calls for each machine.
-    lookups: Backoff<Subject>,
-    /// Spaces out the delete calls for each machine.
-    deletions: Backoff<Subject>,
-    /// Holds back all provider calls for a machine after one was throttled.
-    throttled: Backoff<Subject>,
-}
 
 async fn run(context: &Context, cloud: Cloud) -> Infallible {
     let (queue, eviction_queue) = (Queue::new("termination", WORKERS), Queue::new("eviction", 20));

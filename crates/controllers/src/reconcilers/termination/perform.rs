@@ -8,9 +8,9 @@ use lifecycle_api::{Claim, Node, Pod, keys};
 use lifecycle_core::Patch;
 
 use super::{
-    Subject, Termination,
     draining::DRAINED,
     failure,
+    state::{Subject, Termination},
     teardown::{self, Action, INSTANCE_TERMINATING, Observed},
 };
 use crate::{
