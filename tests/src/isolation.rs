@@ -129,7 +129,8 @@ fn each_small_binary_has_the_symbols_of_only_its_own_controller() {
         path.split("::").map(|part| format!("{}{part}", part.len())).collect()
     };
     let module = |controller: Controller| format!("reconcilers::{controller}");
-    let providers = ["kwok", "exec", "cluster_api"].map(|it| format!("cloudprovider::{it}"));
+    let providers =
+        ["cloudprovider::kwok", "provider_exec", "provider_cluster_api"].map(String::from);
     let mut all: BTreeSet<_> = Controller::ALL.iter().copied().map(module).collect();
     all.extend(providers.iter().cloned().chain(["scheduling".into()]));
     let modules_in = |binary: &str| -> BTreeSet<String> {

@@ -167,16 +167,49 @@ async fn the_example_script_serves_a_claims_whole_lifecycle() {
 #[tokio::test]
 async fn the_bare_metal_example_is_a_full_binary() {
     let (world, loans) = (World::on(World::plane()).await, TempDir::new().unwrap());
-    let mut joiner = command(&format!("bare-metal {QUICK}"));
+    for line in ["crds", "roles --provider=bare-metal --namespace=default"] {
+        world.plane.apply(&finish(command(&format!("bare-metal {line}"))).await.out).await.unwrap();
+    }
+    let objects = "{apiVersion: example.com/v1, kind: Metal, metadata: {name: default}, spec: {image: sid}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: kube-root-ca.crt, namespace: default}, data: {ca.crt: pem}}";
+    until("the class's CRD", async || {
+        world.plane.apply(objects).await.map_err(|it| it.to_string())
+    })
+    .await;
+
+    // It runs with its Leases, and with only the rights that it has printed.
+    let mut config: Value =
+        serde_json::from_str(&fs::read_to_string(world.plane.kubeconfig()).unwrap()).unwrap();
+    config["users"][0]["user"]["as"] = "system:serviceaccount:default:bare-metal".into();
+    let kubeconfig = world.plane.dir().join("bare-metal.kubeconfig");
+    fs::write(&kubeconfig, config.to_string()).unwrap();
+    let mut joiner =
+        command("bare-metal run --provider=bare-metal --gc-grace=1s --min-drain-time=0s");
     joiner.env("LOANS_DIR", loans.path());
-    let _joiner = world.spawn_command(joiner, world.plane.kubeconfig()).await;
+    let joiner = world.spawn_command(joiner, &kubeconfig).await;
+    assert_eq!(fs::read_to_string(loans.path().join("ca.crt")).unwrap(), "pem");
     world.create(&V1.claim("host", Class("example.com", "Metal"))).await;
     let claim = world.wait_true("nodeclaims", "host", "Launched").await;
     assert_eq!(machines(loans.path()), [loans.path().join("rack1-01.json")]);
+    assert!(fs::read_to_string(&machines(loans.path())[0]).unwrap().contains(r#""image":"sid""#));
 
     world.create(&booted("rack1-01", text(&claim, "/status/providerID"))).await;
     world.wait_true("nodeclaims", "host", "Registered").await;
     world.delete("nodeclaims", "host").await;
     world.wait_gone("nodeclaims", "host").await;
     assert!(machines(loans.path()).is_empty());
+    assert!(!joiner.log().contains("forbidden"), "{}", joiner.log());
+}
+
+#[tokio::test]
+async fn an_outside_provider_brings_its_own_flags_and_timeouts() {
+    let help = finish(command("bare-metal run -h")).await.out;
+    assert!(
+        help.contains("--loans-dir") && help.contains("40m by default with bare-metal"),
+        "{help}"
+    );
+    assert!(!help.contains("--exec-command"), "{help}");
+    let unset = finish(command("bare-metal roles")).await;
+    assert_eq!(unset.err, "error: no provider is set; pass --provider bare-metal\n");
 }

@@ -1,7 +1,10 @@
 //! Replaces and removes drifted, expired, empty and unhealthy nodes.
 
-use controllers::{Controller, cli::Program};
+use controllers::{
+    Controller,
+    cli::{BUILT_IN, Program},
+};
 
 fn main() -> std::process::ExitCode {
-    Program::of(const { Controller::Disruption.definition() }).with_built_in_providers().main()
+    Program::of(const { Controller::Disruption.definition() }).with_providers(BUILT_IN).main()
 }

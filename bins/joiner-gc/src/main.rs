@@ -1,7 +1,10 @@
 //! Removes claims without instances and instances without claims.
 
-use controllers::{Controller, cli::Program};
+use controllers::{
+    Controller,
+    cli::{BUILT_IN, Program},
+};
 
 fn main() -> std::process::ExitCode {
-    Program::of(const { Controller::Gc.definition() }).with_built_in_providers().main()
+    Program::of(const { Controller::Gc.definition() }).with_providers(BUILT_IN).main()
 }

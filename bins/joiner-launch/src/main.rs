@@ -1,7 +1,10 @@
 //! Launches or links an instance for each claim.
 
-use controllers::{Controller, cli::Program};
+use controllers::{
+    Controller,
+    cli::{BUILT_IN, Program},
+};
 
 fn main() -> std::process::ExitCode {
-    Program::of(const { Controller::Launch.definition() }).with_built_in_providers().main()
+    Program::of(const { Controller::Launch.definition() }).with_providers(BUILT_IN).main()
 }

@@ -1,7 +1,10 @@
 //! Creates claims for pending pods and for static pools.
 
-use controllers::{Controller, cli::Program};
+use controllers::{
+    Controller,
+    cli::{BUILT_IN, Program},
+};
 
 fn main() -> std::process::ExitCode {
-    Program::of(const { Controller::Provisioning.definition() }).with_built_in_providers().main()
+    Program::of(const { Controller::Provisioning.definition() }).with_providers(BUILT_IN).main()
 }

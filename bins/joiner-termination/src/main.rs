@@ -1,7 +1,10 @@
 //! Drains Nodes, deletes instances and releases finalizers.
 
-use controllers::{Controller, cli::Program};
+use controllers::{
+    Controller,
+    cli::{BUILT_IN, Program},
+};
 
 fn main() -> std::process::ExitCode {
-    Program::of(const { Controller::Termination.definition() }).with_built_in_providers().main()
+    Program::of(const { Controller::Termination.definition() }).with_providers(BUILT_IN).main()
 }

@@ -3,10 +3,10 @@
 use anyhow::{Result, ensure};
 use cloudprovider::{
     NodeGroups,
-    kwok::{Kwok, KwokError},
+    kwok::{Kwok, KwokArgs, KwokError},
 };
 use controllers::cli::{
-    ConnectionArgs, KwokArgs,
+    ConnectionArgs,
     output::{self, Format},
 };
 use indicatif::{ProgressBar, ProgressStyle};

@@ -36,7 +36,7 @@ pub struct Instance {
     /// The field that is not valid, if any. Garbage collection leaves such an instance alone.
     pub problem: Option<String>,
     /// What was wrong with each optional value that has been left out.
-    pub(crate) dropped: Vec<String>,
+    pub dropped: Vec<String>,
 }
 
 /// The lifecycle state of an instance.

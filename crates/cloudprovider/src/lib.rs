@@ -4,8 +4,7 @@
 //! | Module | Feature | What it is |
 //! | --- | --- | --- |
 //! | `kwok` | `kwok` | simulated machines, with [`NodeGroups`] |
-//! | `cluster_api` | `cluster-api` | machines of Cluster API |
-//! | `exec` | `exec` | machines made by a script |
+//! | `definition` | `cli` | a provider as one value, with its flags, class CRD, rights and timeouts |
 //! | [`fake`] | | a cloud in memory, with scripted failures |
 //! | [`conformance`] | | the rules that every provider must keep, as one test |
 //! | `manifests` | `manifests` | a reader for Kubernetes objects in YAML or JSON |
@@ -35,15 +34,13 @@
 //! ```
 
 pub mod checked;
-#[cfg(feature = "cluster-api")]
-pub mod cluster_api;
 pub mod conformance;
-#[cfg(any(feature = "exec", feature = "kwok"))]
-mod digest;
+#[cfg(feature = "cli")]
+pub mod definition;
+pub mod digest;
 mod error;
-#[cfg(feature = "exec")]
-pub mod exec;
 pub mod fake;
+mod grant;
 mod groups;
 mod instance;
 mod interruption;
@@ -54,12 +51,13 @@ pub mod manifests;
 mod metered;
 mod provider;
 mod request;
-#[cfg(test)]
-mod testing;
-mod validate;
+#[cfg(any(feature = "testing", test))]
+pub mod testing;
+pub mod validate;
 
 pub use async_trait::async_trait;
 pub use error::Error;
+pub use grant::{Call, Grant, Reach};
 pub use groups::{NodeGroup, NodeGroups};
 pub use instance::{ClusterCheck, DeleteReason, Instance, InstanceRef, InstanceState};
 pub use interruption::{Interruption, InterruptionKind};

@@ -11,7 +11,8 @@ pub(crate) const MAX_ANNOTATION_BYTES: usize = 128 << 10;
 const WORD: &str =
     "use up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end";
 
-pub(crate) fn info(info: &ProviderInfo) -> Result<(), String> {
+/// Checks a provider's name and prefix.
+pub fn info(info: &ProviderInfo) -> Result<(), String> {
     if !names::is_object_name(&info.name) || !names::is_label_value(&info.name) {
         return Err(format!("name is {:?}; use up to 63 of a-z, 0-9 and '-'", info.name));
     }
@@ -32,7 +33,8 @@ pub(crate) fn instance_types(types: &[InstanceType]) -> Result<(), String> {
     Ok(())
 }
 
-pub(crate) fn instance_type(it: &InstanceType) -> Result<(), String> {
+/// Checks an instance type and all its offerings.
+pub fn instance_type(it: &InstanceType) -> Result<(), String> {
     apart_from_offerings(it)?;
     offerings(it).try_for_each(|outcome| outcome.map(drop))
 }
@@ -91,7 +93,7 @@ pub(crate) fn differs(field: &str, found: Option<&str>, wanted: &str) -> String 
 
 /// Checks that a reply to get is the instance that was asked for, whoever owns it. A different
 /// instance is an error, because it does not prove that the wanted one is gone.
-pub(crate) fn is_asked_for(
+pub fn is_asked_for(
     info: &ProviderInfo,
     wanted: &InstanceRef,
     found: &Instance,
@@ -110,7 +112,7 @@ pub(crate) fn is_asked_for(
 }
 
 /// `found`, unless the cloud has given the wanted provider ID to another claim's machine.
-pub(crate) fn owned(wanted: &InstanceRef, found: Instance) -> Result<Instance, Error> {
+pub fn owned(wanted: &InstanceRef, found: Instance) -> Result<Instance, Error> {
     wanted.check_cluster(&found)?;
     if wanted.matches(&found) { Ok(found) } else { Err(Error::NotFound) }
 }
@@ -148,7 +150,8 @@ pub(crate) fn taints(taints: &[Taint]) -> Result<(), String> {
     taints.iter().try_for_each(|taint| pair("taints", &taint.key, &taint.value))
 }
 
-pub(crate) fn pair(field: &str, key: &str, value: &str) -> Result<(), String> {
+/// Checks a label's key and value. The problem names `field`.
+pub fn pair(field: &str, key: &str, value: &str) -> Result<(), String> {
     if !names::is_label_key(key) {
         return Err(format!("{field} has the key {key:?}; after an optional domain/, {WORD}"));
     }

@@ -39,7 +39,7 @@ pub mod inspect;
 mod layering;
 mod node_control;
 mod operator;
-#[cfg(all(feature = "cli", feature = "exec", feature = "kwok"))]
+#[cfg(feature = "cli")]
 mod permissions;
 mod reconcilers;
 mod rules;
@@ -58,8 +58,8 @@ pub use settings::Settings;
 
 /// What the chart and the reference manual are generated from.
 pub mod declared {
-    #[cfg(all(feature = "cli", feature = "exec", feature = "kwok"))]
-    pub use crate::permissions::{Permissions, Reach, Subject, node_class, permissions};
+    #[cfg(feature = "cli")]
+    pub use crate::permissions::{Permissions, Subject, node_class, permissions, rules};
     pub use crate::runtime::{
         ControllerDef,
         metrics::catalogue::{METRICS, Metric, Shape},

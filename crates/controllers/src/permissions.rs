@@ -1,25 +1,13 @@
-//! Turns a controller's definition into the RBAC rules from which the chart's roles are generated.
+//! Turns a controller's definition into the RBAC rules from which roles are generated.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use cloudprovider::{Call, Reach, definition::ProviderDef};
 use cluster_state::Kind;
-use kube::Resource;
-use lifecycle_api::{ApiVersion, ClassKind, ExecNodeClass, KWOKNodeClass};
+use lifecycle_api::{ApiVersion, ClassKind};
+use serde_json::{Value, json};
 
-use crate::{Controller, cli::ProviderName, runtime::Scope};
-
-/// Where a permission holds.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Reach {
-    /// In the whole cluster.
-    Cluster,
-    /// In the namespace that Joiner runs in.
-    Home,
-    /// In this namespace.
-    Namespace(&'static str),
-    /// In the namespace of Cluster API's Cluster, in the management cluster.
-    Management,
-}
+use crate::{Controller, runtime::Scope};
 
 /// What verbs are granted on.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,43 +28,10 @@ pub type Permissions = BTreeMap<Subject, BTreeSet<&'static str>>;
 const WATCH: &[&str] = &["list", "watch"];
 const LEASES: &str = "leases.coordination.k8s.io";
 
-/// The kind of a built-in provider's node classes, and their resource.
-pub fn node_class(provider: ProviderName) -> (ClassKind, String) {
-    match provider {
-        ProviderName::Kwok => (ClassKind::of::<KWOKNodeClass>(), KWOKNodeClass::plural(&()).into()),
-        ProviderName::Exec => (ClassKind::of::<ExecNodeClass>(), ExecNodeClass::plural(&()).into()),
-        #[cfg(feature = "cluster-api")]
-        ProviderName::ClusterApi => {
-            use lifecycle_api::ClusterAPINodeClass as Class;
-            (ClassKind::of::<Class>(), Class::plural(&()).into())
-        }
-    }
-}
-
-/// What the calls that `controller` makes to the cluster-api provider need. The chart replaces
-/// `CLUSTER` with the Cluster's name, and `KIND` and `GROUP` with each kind that is cloned.
-#[cfg(feature = "cluster-api")]
-fn for_cluster_api(
-    controller: Controller,
-    mut grant: impl FnMut(Reach, &str, Option<&str>, &[&'static str]),
-) {
-    use Controller::{Disruption, Gc, Launch, Provisioning, Termination};
-    let (read, machines) = (&["get", "list", "watch"], "machines.cluster.x-k8s.io");
-    grant(Reach::Management, "clusters.cluster.x-k8s.io", Some("CLUSTER"), read);
-    grant(Reach::Management, machines, None, read);
-    if [Launch, Gc, Termination].contains(&controller) {
-        grant(Reach::Management, machines, None, &["patch", "delete"]);
-    }
-    if [Launch, Provisioning, Disruption].contains(&controller) {
-        grant(Reach::Management, "machinedeployments.cluster.x-k8s.io", None, WATCH);
-        grant(Reach::Management, "KINDtemplates.GROUP", None, WATCH);
-        let status = "clusterapinodeclasses/status.karpenter.cluster.x-k8s.io";
-        grant(Reach::Cluster, status, None, &["patch"]);
-    }
-    if controller == Launch {
-        grant(Reach::Management, machines, None, &["create"]);
-        grant(Reach::Management, "KINDs.GROUP", None, &["create"]);
-    }
+/// The kind of a provider's node classes, and their resource.
+pub fn node_class(provider: &ProviderDef) -> (ClassKind, String) {
+    let spec = (provider.class_crd)().spec;
+    (ClassKind::new(spec.group, spec.names.kind), spec.names.plural)
 }
 
 /// `resource` as kubectl names it, for each API version where it stands for several.
@@ -91,9 +46,9 @@ fn spelled_out(resource: &str) -> Vec<String> {
 }
 
 /// All that `controller` needs where `provider` is the cloud; `None` if it does not run with that provider.
-pub fn permissions(controller: Controller, provider: ProviderName) -> Option<Permissions> {
-    let (def, is_simulated) = (controller.definition(), provider == ProviderName::Kwok);
-    if controller == Controller::Kwok && !is_simulated {
+pub fn permissions(controller: Controller, provider: &ProviderDef) -> Option<Permissions> {
+    let def = controller.definition();
+    if !def.runs_with(provider.name) {
         return None;
     }
     let mut all = Permissions::new();
@@ -108,8 +63,7 @@ pub fn permissions(controller: Controller, provider: ProviderName) -> Option<Per
     for kind in &kinds {
         grant(Reach::Cluster, &kind.resource_type().to_string(), None, WATCH);
     }
-    let provided = if is_simulated { def.kwok_rbac } else { &[] };
-    for (resource, verbs) in def.rbac.iter().chain(provided) {
+    for (resource, verbs) in def.rbac {
         grant(Reach::Cluster, resource, None, verbs);
     }
     // Events about objects without a namespace go to `default`.
@@ -121,15 +75,12 @@ pub fn permissions(controller: Controller, provider: ProviderName) -> Option<Per
     if controller.needs_provider() {
         grant(Reach::Cluster, &format!("{classes}.{}", class.group), None, WATCH);
         grant(Reach::Cluster, "namespaces", Some("kube-system"), &["get"]);
-        #[cfg(feature = "cluster-api")]
-        if provider == ProviderName::ClusterApi {
-            for_cluster_api(controller, &mut grant);
-        }
-        if is_simulated {
-            grant(Reach::Home, "configmaps", None, &["get", "list", "watch"]);
+        let is_called = |call| call == Call::Any || def.calls.contains(&call);
+        for it in provider.grants.iter().filter(|it| is_called(it.call)) {
+            grant(it.reach, it.resource, it.name, it.verbs);
         }
     }
-    if controller == Controller::Kwok {
+    if def.is_kubelet() {
         grant(Reach::Namespace("kube-node-lease"), LEASES, None, &["create", "patch"]);
     }
     let lease = def.lease_name(&Scope { class: Some(class), ..Scope::default() });
@@ -141,4 +92,26 @@ pub fn permissions(controller: Controller, provider: ProviderName) -> Option<Per
     // RBAC cannot limit creation by name.
     grant(Reach::Home, LEASES, None, &["create"]);
     Some(all)
+}
+
+/// The RBAC rules for each `place` that gets a role. Resources that differ in nothing else share a rule.
+pub fn rules<P: Ord>(
+    permissions: &Permissions,
+    place: impl Fn(&Subject) -> P,
+) -> BTreeMap<P, Vec<Value>> {
+    let mut alike = BTreeMap::<_, Vec<_>>::new();
+    for (subject @ Subject { group, resource, name, .. }, verbs) in permissions {
+        alike.entry((place(subject), group, name, verbs)).or_default().push(resource);
+    }
+    let mut rules = BTreeMap::<_, Vec<_>>::new();
+    for ((place, group, name, verbs), resources) in alike {
+        let mut rule = json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
+        if let Some(name) = name {
+            rule["resourceNames"] = json!([name]);
+        }
+        // Whether keys keep their order depends on the features of the build.
+        rule.sort_all_objects();
+        rules.entry(place).or_default().push(rule);
+    }
+    rules
 }

@@ -1,7 +1,7 @@
 //! Node classes: a provider's settings for a node.
 
 use kube::CustomResource;
-use lifecycle_core::{Conditions, Labels, Meta};
+use lifecycle_core::{Conditions, Meta};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -110,61 +110,4 @@ pub struct KWOKNodeClassSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("pattern" = v1::DURATION))]
     pub node_registration_delay: Option<DurationText>,
-}
-
-/// Whatever the script needs: image, network, user data. Editing it drifts the nodes.
-#[derive(Debug, Clone, Default, CustomResource, JsonSchema, Serialize, Deserialize)]
-#[kube(
-    group = "joiner.internal",
-    version = "v1alpha1",
-    kind = "ExecNodeClass",
-    plural = "execnodeclasses",
-    shortname = "execnc",
-    category = "karpenter",
-    status = "NodeClassStatus",
-    doc = "Settings for nodes that a script makes."
-)]
-#[serde(transparent)]
-pub struct ExecNodeClassSpec(pub v1alpha5::FreeForm);
-
-/// Which MachineDeployments of Cluster API a node may be cloned from.
-#[derive(Debug, Clone, Default, CustomResource, JsonSchema, Serialize, Deserialize)]
-#[kube(
-    group = "karpenter.cluster.x-k8s.io",
-    version = "v1alpha1",
-    kind = "ClusterAPINodeClass",
-    plural = "clusterapinodeclasses",
-    shortname = "capinc",
-    shortname = "capincs",
-    category = "karpenter",
-    status = "NodeClassStatus",
-    doc = "Settings for nodes that Cluster API makes."
-)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct ClusterAPINodeClassSpec {
-    /// Selects MachineDeployments by their labels. Without it, the class selects those that have
-    /// the label node.cluster.x-k8s.io/karpenter-member.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    scalable_resource_selector: Option<Selector>,
-}
-
-#[derive(Debug, Clone, JsonSchema, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Selector {
-    /// Labels that must have exactly these values.
-    match_labels: Option<Labels>,
-    /// Further requirements, all of which must be met.
-    match_expressions: Option<Vec<Expression>>,
-}
-
-#[derive(Debug, Clone, JsonSchema, Serialize, Deserialize)]
-struct Expression {
-    /// The label.
-    key: String,
-    /// How it is compared.
-    #[schemars(extend("enum" = ["In", "NotIn", "Exists", "DoesNotExist"]))]
-    operator: String,
-    /// What it is compared with.
-    values: Option<Vec<String>>,
 }

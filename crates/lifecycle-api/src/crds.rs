@@ -7,9 +7,7 @@ use kube::CustomResourceExt;
 use lifecycle_core::names;
 use serde_json::json;
 
-use crate::{
-    ApiVersion, ClusterAPINodeClass, ExecNodeClass, KWOKNodeClass, crd_rules, keys, v1, v1alpha5,
-};
+use crate::{ApiVersion, crd_rules, keys, v1, v1alpha5};
 
 /// The CRDs of one version's claim and pool.
 pub fn crds(version: ApiVersion) -> Vec<CustomResourceDefinition> {
@@ -50,25 +48,16 @@ pub fn crds(version: ApiVersion) -> Vec<CustomResourceDefinition> {
     }
 }
 
-/// The CRDs of the built-in providers' node classes.
-pub fn class_crds() -> Vec<CustomResourceDefinition> {
-    let columns = || vec![condition_column("Ready"), age_column()];
-    let mut crds = [
-        finish::<KWOKNodeClass>(columns()),
-        finish::<ExecNodeClass>(columns()),
-        finish::<ClusterAPINodeClass>(columns()),
-    ];
-    // No controller writes these classes' Ready condition, so the schema defaults it.
-    let ready = json!({"conditions": [{
-        "type": "Ready", "status": "True", "reason": "Ready", "message": "",
-        "lastTransitionTime": "2024-01-01T00:00:00Z",
-    }]});
-    for crd in &mut crds {
-        if let Some(status) = schema(crd).and_then(|s| s.properties.as_mut()?.get_mut("status")) {
-            status.default = Some(JSON(ready.clone()));
-        }
+/// The CRD of the node class `K`. If it has a status, a class is Ready until a controller says otherwise.
+pub fn class_crd<K: CustomResourceExt>() -> CustomResourceDefinition {
+    let mut crd = finish::<K>(vec![condition_column("Ready"), age_column()]);
+    if let Some(status) = schema(&mut crd).and_then(|s| s.properties.as_mut()?.get_mut("status")) {
+        status.default = Some(JSON(json!({"conditions": [{
+            "type": "Ready", "status": "True", "reason": "Ready", "message": "",
+            "lastTransitionTime": "2024-01-01T00:00:00Z",
+        }]})));
     }
-    crds.map(optional_spec).into()
+    optional_spec(crd)
 }
 
 fn finish<K: CustomResourceExt>(

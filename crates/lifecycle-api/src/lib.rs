@@ -52,10 +52,9 @@ pub use buffer::{BufferRef, BufferSpec, BufferStatus, CapacityBuffer};
 pub use catalogue::{Catalogue, Choice, InstanceType, Offering, OfferingId};
 pub use claim::{Claim, ClaimSpec};
 pub use class::{
-    ClassKind, ClassRef, ClusterAPINodeClass, ClusterAPINodeClassSpec, ExecNodeClass,
-    ExecNodeClassSpec, KWOKNodeClass, KWOKNodeClassSpec, NodeClass, NodeClassStatus,
+    ClassKind, ClassRef, KWOKNodeClass, KWOKNodeClassSpec, NodeClass, NodeClassStatus,
 };
-pub use crds::{class_crds, crds};
+pub use crds::{class_crd, crds};
 pub use disruption::{Disruption, DisruptionReason, Replacement};
 pub use duration::{DurationError, DurationText, parse_duration};
 pub use invalid::Invalid;

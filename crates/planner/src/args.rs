@@ -1,8 +1,8 @@
-//! The flags of `joiner plan`.
+//! The flags of `joiner plan`, apart from the providers'.
 
 use std::path::PathBuf;
 
-use controllers::cli::{ConnectionArgs, ConsolidationArgs, ProviderArgs, output::Format};
+use controllers::cli::{ConnectionArgs, ConsolidationArgs, output::Format};
 
 #[allow(missing_docs, reason = "clap would print it as the command's help")]
 #[derive(clap::Args)]
@@ -38,6 +38,4 @@ pub struct Args {
     pub(crate) consolidation: ConsolidationArgs,
     #[command(flatten)]
     pub(crate) connection: ConnectionArgs,
-    #[command(flatten)]
-    pub(crate) provider: ProviderArgs,
 }

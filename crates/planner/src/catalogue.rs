@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use cloudprovider::{checked, exec, manifests};
+use cloudprovider::{checked, manifests};
 use lifecycle_api::{Catalogue, InstanceType, Node, Offering, Pool, keys};
 use lifecycle_core::{Quantity, names, text::first_few};
 use scheduling::Problem;
@@ -25,7 +25,7 @@ pub(crate) fn read(
     let read = || {
         let text = manifests::text(path)?;
         let listed = match text.trim_start().starts_with('[') {
-            true => exec::parse_instance_types(&text).map_err(|why| anyhow!(why))?,
+            true => provider_exec::parse_instance_types(&text).map_err(|why| anyhow!(why))?,
             false => from_rows(table::parse(&text)?, nodes, zones)?,
         };
         let valid = checked::catalogue(&listed);

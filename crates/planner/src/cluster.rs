@@ -5,7 +5,10 @@ use std::{collections::HashMap, sync::Arc};
 
 use anyhow::{Context, Result, anyhow};
 use controllers::{
-    cli::output::{self, Format},
+    cli::{
+        ProviderArgs,
+        output::{self, Format},
+    },
     inspect::{ClusterCopy, Edit, EditPreview, Fleet, Savings},
 };
 use lifecycle_api::{Catalogue, Key, Node, NodeClass, Pod};
@@ -33,7 +36,12 @@ struct Report {
 }
 
 /// Prints the plan, and returns how many pods would fit nowhere after the edit.
-pub(crate) async fn plan(args: &Args, files: Files, warnings: &PoolWarnings) -> Result<usize> {
+pub(crate) async fn plan(
+    args: &Args,
+    provider: &ProviderArgs,
+    files: Files,
+    warnings: &PoolWarnings,
+) -> Result<usize> {
     let (mut copy, mut live) = (ClusterCopy::default(), None);
     if args.cluster {
         let client = args.connection.connect().await?;
@@ -85,10 +93,12 @@ pub(crate) async fn plan(args: &Args, files: Files, warnings: &PoolWarnings) -> 
             let zones = nodes.iter().filter_map(|node| node.meta.labels.get(names::ZONE));
             Source::Fixed(catalogue::read(path, &nodes, zones.map(String::from).collect())?)
         }
-        None if args.provider.is_set() => Source::Provider(Box::new(Source::provider(args).await?)),
+        None if provider.is_set() => {
+            Source::Provider(Box::new(Source::provider(args, provider).await?))
+        }
         None => Source::Fixed(catalogue::of_nodes(&nodes)),
     };
-    let has_prices = args.catalogue.is_some() || args.provider.is_set();
+    let has_prices = args.catalogue.is_some() || provider.is_set();
     let mut settings = args.consolidation.settings();
     settings.max_nodes = args.max_nodes;
     let mut listed = catalogues(args, &source, &copy, &classes).await?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use cloudprovider::CloudProvider;
-use controllers::inspect::assumed_pool;
+use controllers::{cli::ProviderArgs, inspect::assumed_pool};
 use scheduling::PoolSupply;
 
 use crate::{
@@ -19,7 +19,12 @@ use crate::{
 };
 
 /// Prints the plan, and returns how many pods do not fit.
-pub(crate) async fn plan(args: &Args, mut files: Files, warnings: &PoolWarnings) -> Result<usize> {
+pub(crate) async fn plan(
+    args: &Args,
+    provider: &ProviderArgs,
+    mut files: Files,
+    warnings: &PoolWarnings,
+) -> Result<usize> {
     let overlays = overlays::take(&mut files)?;
     let (input, source) = match &args.catalogue {
         Some(path) => {
@@ -31,7 +36,7 @@ pub(crate) async fn plan(args: &Args, mut files: Files, warnings: &PoolWarnings)
             (input, Source::Fixed(catalogue::read(path, &[], zones)?))
         }
         None => {
-            let provider = Source::provider(args).await?;
+            let provider = Source::provider(args, provider).await?;
             let input = Input::new(files, Some(&provider.info().class_kind), args.peak, warnings)?;
             (input, Source::Provider(Box::new(provider)))
         }

@@ -27,17 +27,18 @@ mod warning;
 mod workload;
 
 use anyhow::{Result, ensure};
+use controllers::cli::ProviderArgs;
 
 pub use self::args::Args;
 use self::{files::Files, pools::PoolWarnings};
 
 /// Prints the plan, and changes nothing.
-pub async fn run(args: Args) -> Result<()> {
+pub async fn run(args: Args, provider: &ProviderArgs) -> Result<()> {
     let (files, warnings) = (Files::read(&args.files, args.recursive)?, PoolWarnings::default());
     let unplaced = if args.cluster || files.has("Node") {
-        cluster::plan(&args, files, &warnings).await?
+        cluster::plan(&args, provider, files, &warnings).await?
     } else {
-        launches::plan(&args, files, &warnings).await?
+        launches::plan(&args, provider, files, &warnings).await?
     };
     let warnings = warnings.count();
     ensure!(

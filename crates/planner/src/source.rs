@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use cloudprovider::{CloudProvider, LaunchContext, checked::Checked};
+use controllers::cli::ProviderArgs;
 use lifecycle_api::{Catalogue, NodeClass, Pool};
 
 use crate::Args;
@@ -15,8 +16,8 @@ pub(crate) enum Source {
 }
 
 impl Source {
-    pub(crate) async fn provider(args: &Args) -> Result<Checked> {
-        Ok(Checked::new(args.provider.start(None, &args.cluster_id).await?)?)
+    pub(crate) async fn provider(args: &Args, provider: &ProviderArgs) -> Result<Checked> {
+        Ok(Checked::new(provider.start(None, &args.cluster_id).await?)?)
     }
 
     pub(crate) async fn catalogue(

@@ -4,6 +4,9 @@
 //! into a folder that the network boot server reads: a host with a file installs itself and joins
 //! the cluster, and one without is wiped.
 
+mod class;
+mod definition;
+
 use std::{fs, io, path::PathBuf};
 
 use cloudprovider::{
@@ -12,6 +15,11 @@ use cloudprovider::{
 };
 use serde::Deserialize;
 use serde_json::json;
+
+pub use self::{
+    class::{Metal, MetalSpec},
+    definition::DEF,
+};
 
 const PREFIX: &str = "metal://";
 /// Each model with its CPUs, its memory and its cost per hour.
@@ -71,7 +79,9 @@ impl BareMetal {
 #[async_trait]
 impl CloudProvider for BareMetal {
     fn info(&self) -> ProviderInfo {
-        ProviderInfo::new("bare-metal", PREFIX, ClassKind::new("example.com", "Metal")).idempotent()
+        ProviderInfo::new("bare-metal", PREFIX, ClassKind::of::<Metal>())
+            .with_class_objects()
+            .idempotent()
     }
 
     async fn instance_types(&self, _: &LaunchContext) -> Result<Catalogue, Error> {
@@ -107,6 +117,7 @@ impl CloudProvider for BareMetal {
                 "cluster": request.template.cluster_id,
                 "claim": request.claim.meta.uid,
                 "providerID": id,
+                "image": request.template.class.as_ref().map(|class| &class.spec["image"]),
                 "labels": request.register_labels,
                 "taints": request.register_taints,
             });

@@ -1,9 +1,7 @@
-//! Joiner for the hosts of the inventory. `LOANS_DIR` names the folder of their records.
+//! Joiner and its tools for the hosts of the inventory.
 
-use bare_metal::BareMetal;
-use controllers::cli::Program;
+static PROVIDERS: &[&cloudprovider::definition::ProviderDef] = &[&bare_metal::DEF];
 
 fn main() -> std::process::ExitCode {
-    let folder = std::env::var_os("LOANS_DIR").unwrap_or("/var/lib/bare-metal".into());
-    Program::all("bare-metal").with_provider(async |_, _| Ok(BareMetal::new(folder))).main()
+    commands::main("bare-metal", PROVIDERS)
 }

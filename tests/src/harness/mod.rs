@@ -49,7 +49,8 @@ impl World {
     /// A control plane with all of Joiner's CRDs, to add to.
     pub(crate) fn plane() -> testbed::Builder {
         let crds = ApiVersion::ALL.iter().flat_map(|version| lifecycle_api::crds(*version));
-        ControlPlane::builder().crds(crds.chain(lifecycle_api::class_crds()))
+        ControlPlane::builder()
+            .crds(crds.chain(controllers::cli::class_crds(controllers::cli::BUILT_IN)))
     }
 
     /// With the controller manager, without which no Node loses its not-ready taint.

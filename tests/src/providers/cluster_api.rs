@@ -6,11 +6,11 @@ mod stand_in;
 
 use cloudprovider::{
     CloudProvider, CreateRequest, Error, InstanceRef, InstanceState, LaunchContext,
-    cluster_api::{ClusterApi, ClusterApiOptions},
 };
 use futures::future::join_all;
 use lifecycle_api::{ApiVersion, Claim, ClaimSpec};
 use lifecycle_core::Meta;
+use provider_cluster_api::{ClusterApi, ClusterApiOptions};
 use serde_json::{Value, json};
 use testbed::Verb;
 

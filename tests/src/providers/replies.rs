@@ -27,7 +27,7 @@ struct Script(TempDir);
 impl Script {
     fn new() -> Self {
         let script = Self(TempDir::new().unwrap());
-        let runner = workspace().join("crates/cloudprovider/testdata/run-body.sh");
+        let runner = workspace().join("crates/provider-exec/testdata/run-body.sh");
         symlink(runner, script.path("script")).unwrap();
         symlink(workspace().join("examples/exec/provider.sh"), script.path("example")).unwrap();
         fs::create_dir(script.path("cloud")).unwrap();

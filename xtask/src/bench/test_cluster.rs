@@ -46,7 +46,9 @@ impl TestCluster {
         let policy = crate::workspace().join("xtask/testdata/audit-policy.yaml");
         let plane = plane
             .crds(
-                lifecycle_api::crds(ApiVersion::V1).into_iter().chain(lifecycle_api::class_crds()),
+                lifecycle_api::crds(ApiVersion::V1)
+                    .into_iter()
+                    .chain(controllers::cli::class_crds(controllers::cli::BUILT_IN)),
             )
             .flag(Component::ApiServer, format!("--audit-policy-file={}", policy.display()))
             .flag(Component::ApiServer, format!("--audit-log-path={AUDIT_LOG}"))

@@ -1,20 +1,14 @@
 //! What the chart's templates need to know about each controller: its flags and its RBAC rules.
 
-use std::{collections::BTreeMap, fmt::Write};
+use std::fmt::Write;
 
 use anyhow::Result;
+use cloudprovider::{Reach, definition::ProviderDef};
 use controllers::{
     Controller,
-    cli::{Program, ProviderName},
-    declared::{Permissions, Reach, Subject, node_class, permissions},
+    cli::Program,
+    declared::{Subject, node_class, permissions, rules},
 };
-use serde_json::json;
-
-pub(super) const PROVIDERS: [(ProviderName, &str); 3] = [
-    (ProviderName::Kwok, "kwok"),
-    (ProviderName::Exec, "exec"),
-    (ProviderName::ClusterApi, "cluster-api"),
-];
 
 /// The chart's roles, probes and mounts depend on these, so its `flags` value may not set them.
 const RESERVED: [&str; 14] = [
@@ -35,7 +29,7 @@ const RESERVED: [&str; 14] = [
 ];
 
 /// YAML with a rule to a line, so that a change of permissions is plain to see in a diff.
-pub(super) fn needs(provider: ProviderName) -> Result<String> {
+pub(super) fn needs(provider: &ProviderDef) -> Result<String> {
     let (class, _) = node_class(provider);
     let mut text = format!("nodeClass: {}/{}\ncontrollers:\n", class.group, class.kind);
     for controller in Controller::ALL {
@@ -52,7 +46,7 @@ pub(super) fn needs(provider: ProviderName) -> Result<String> {
         writeln!(text, "    takesNodeClass: {takes_class}")?;
         writeln!(text, "    watchesPods: {}", watches("pods"))?;
         writeln!(text, "    flags: [{}]\n    rules:", flags.join(", "))?;
-        for (place, rules) in rules(&permissions) {
+        for (place, rules) in rules(&permissions, place) {
             writeln!(text, "      {place}:")?;
             rules.iter().try_for_each(|rule| writeln!(text, "        - {rule}"))?;
         }
@@ -69,23 +63,4 @@ fn place(subject: &Subject) -> &'static str {
         Reach::Management => "Management",
         Reach::Namespace(name) => name,
     }
-}
-
-/// Resources that differ in nothing else share a rule.
-fn rules(permissions: &Permissions) -> BTreeMap<&'static str, Vec<serde_json::Value>> {
-    let mut alike = BTreeMap::<_, Vec<_>>::new();
-    for (subject @ Subject { group, resource, name, .. }, verbs) in permissions {
-        alike.entry((place(subject), group, name, verbs)).or_default().push(resource);
-    }
-    let mut rules = BTreeMap::<_, Vec<_>>::new();
-    for ((place, group, name, verbs), resources) in alike {
-        let mut rule = json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
-        if let Some(name) = name {
-            rule["resourceNames"] = json!([name]);
-        }
-        // Whether keys keep their order depends on the features of the build.
-        rule.sort_all_objects();
-        rules.entry(place).or_default().push(rule);
-    }
-    rules
 }

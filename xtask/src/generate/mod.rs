@@ -6,7 +6,8 @@ mod reference;
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
-use lifecycle_api::{ApiVersion, class_crds, crds};
+use controllers::cli::{BUILT_IN, class_crds};
+use lifecycle_api::{ApiVersion, crds};
 
 const NOTICE: &str = "Written by `cargo xtask generate`.";
 
@@ -33,12 +34,13 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let write_yaml = |name: &str, yaml: String| {
         args.write(&format!("charts/joiner/{name}.yaml"), &format!("# {NOTICE}\n{yaml}"))
     };
-    for crd in ApiVersion::ALL.iter().flat_map(|version| crds(*version)).chain(class_crds()) {
+    for crd in ApiVersion::ALL.iter().flat_map(|version| crds(*version)).chain(class_crds(BUILT_IN))
+    {
         let name = format!("generated/crds/{}.{}", crd.spec.names.plural, crd.spec.group);
         write_yaml(&name, serde_saphyr::to_string(&crd)?)?;
     }
-    for (provider, name) in chart::PROVIDERS {
-        write_yaml(&format!("generated/{name}"), chart::needs(provider)?)?;
+    for provider in BUILT_IN {
+        write_yaml(&format!("generated/{}", provider.name), chart::needs(provider)?)?;
     }
     args.write("docs/reference.md", &format!("<!-- {NOTICE} -->\n{}", reference::page()?))
 }

@@ -9,10 +9,11 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use clap::Arg;
+use cloudprovider::Reach;
 use controllers::{
     Controller,
-    cli::{Program, ProviderName},
-    declared::{METRICS, Metric, Reach, Subject, permissions},
+    cli::{BUILT_IN, Program},
+    declared::{METRICS, Metric, Subject, permissions},
 };
 
 const INTRODUCTION: &str = "\
@@ -128,7 +129,7 @@ fn commands(page: &mut String, binary: &str, path: &[&str]) -> Result<()> {
         let (own, shared) = without_shared_flags(&help);
         writeln!(page, "\n### {line}\n\n```text\n{own}\n```")?;
         if !shared.is_empty() {
-            writeln!(page, "\nIt also takes `{}`.", shared.join("`, `"))?;
+            writeln!(page, "\nIt also takes {}.", listed_flags(&shared))?;
         }
     }
     let mut below = names.into_iter().filter(|name| !["run", "help"].contains(name));
@@ -146,6 +147,17 @@ fn without_shared_flags(help: &str) -> (String, Vec<&str>) {
     (own.join("\n\n"), first_words.filter(|word| word.starts_with("--")).collect())
 }
 
+/// Names the flags, but those of the providers as one if all are there.
+fn listed_flags(names: &[&str]) -> String {
+    let of_providers = BUILT_IN.iter().flat_map(|it| it.flags());
+    let of_providers: Vec<_> =
+        of_providers.filter_map(|it| Some(format!("--{}", it.get_long()?))).collect();
+    let has_all = of_providers.iter().all(|it| names.contains(&it.as_str()));
+    let others = names.iter().filter(|it| !has_all || of_providers.iter().all(|flag| flag != *it));
+    let others: Vec<_> = others.map(|it| format!("`{it}`")).collect();
+    others.join(", ") + if has_all { " and each provider's flags" } else { "" }
+}
+
 fn metrics(page: &mut String) -> Result<()> {
     for (title, section) in METRICS {
         table(page, &format!("From {title}"), &["Name", "Type", "Labels", "Meaning"])?;
@@ -158,23 +170,24 @@ fn metrics(page: &mut String) -> Result<()> {
 }
 
 fn grants(page: &mut String, controller: Controller) -> Result<()> {
-    let providers = [ProviderName::ClusterApi, ProviderName::Exec, ProviderName::Kwok];
-    let needs = providers.map(|provider| permissions(controller, provider).unwrap_or_default());
+    let mut providers = BUILT_IN.to_vec();
+    providers.sort_by_key(|it| it.name);
+    let needs = providers.iter().map(|it| permissions(controller, it).unwrap_or_default());
+    let needs: Vec<_> = needs.collect();
     let mut rows = BTreeMap::<_, Vec<_>>::new();
     let subjects = BTreeSet::from_iter(needs.iter().flat_map(BTreeMap::keys));
     for subject @ Subject { reach, group, resource, name } in subjects {
-        let verbs = (needs.each_ref())
-            .map(|all| Vec::from_iter(all.get(subject).into_iter().flatten().copied()).join(", "));
+        let verbs: Vec<_> = (needs.iter())
+            .map(|all| Vec::from_iter(all.get(subject).into_iter().flatten().copied()).join(", "))
+            .collect();
         let dot = if group.is_empty() { "" } else { "." };
         let name = name.as_ref().map(|name| format!(" named `{name}`")).unwrap_or_default();
         let (resource, part) = resource.split_at(resource.find('/').unwrap_or(resource.len()));
         rows.entry((reach, verbs)).or_default().push(format!("{resource}{dot}{group}{part}{name}"));
     }
-    table(
-        page,
-        &format!("joiner-{controller}"),
-        &["Where", "Resources", "With cluster-api", "With exec", "With kwok"],
-    )?;
+    let titles: Vec<_> = providers.iter().map(|it| format!("With {}", it.name)).collect();
+    let columns = ["Where", "Resources"].into_iter().chain(titles.iter().map(String::as_str));
+    table(page, &format!("joiner-{controller}"), &columns.collect::<Vec<_>>())?;
     for ((reach, verbs), resources) in rows {
         let place = match reach {
             Reach::Cluster => "cluster".into(),

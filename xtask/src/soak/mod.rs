@@ -77,7 +77,10 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 async fn soak(args: &Args, programs: Programs) -> Result<()> {
     let crds = ApiVersion::ALL.iter().flat_map(|version| lifecycle_api::crds(*version));
     let plane = ControlPlane::builder().controller_manager().scheduler();
-    let plane = plane.crds(crds.chain(lifecycle_api::class_crds())).start().await?;
+    let plane = plane
+        .crds(crds.chain(controllers::cli::class_crds(controllers::cli::BUILT_IN)))
+        .start()
+        .await?;
     programs.copy_to(plane.dir())?;
     println!("seed {}; the logs are in {} while it runs", args.seed, plane.dir().display());
 

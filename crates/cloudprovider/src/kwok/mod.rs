@@ -16,6 +16,8 @@
 
 mod api;
 mod config;
+#[cfg(feature = "cli")]
+mod definition;
 mod error;
 mod group_sizes;
 mod groups;
@@ -39,6 +41,8 @@ use lifecycle_api::ApiVersion;
 use parking_lot::Mutex;
 use tokio::{sync::watch, task::JoinSet};
 
+#[cfg(feature = "cli")]
+pub use self::definition::{DEF, KwokArgs};
 use self::{api::Nodes, group_sizes::GroupSizes, inventory::Inventory, source::Source};
 pub use self::{
     error::KwokError,

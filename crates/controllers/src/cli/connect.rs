@@ -30,10 +30,9 @@ pub struct ConnectionArgs {
 }
 
 impl ConnectionArgs {
-    /// The current context of the kubeconfig at `path`.
-    #[cfg(all(feature = "cluster-api", feature = "exec", feature = "kwok"))]
-    pub(super) fn from_file(path: &std::path::Path) -> Self {
-        Self { kubeconfig: Some(path.into()), context: None }
+    /// A client for the current context of the kubeconfig at `path`.
+    pub(super) async fn reach_file(path: PathBuf, on_outage: OnOutage) -> Result<Client> {
+        Self { kubeconfig: Some(path), context: None }.reach(on_outage).await
     }
 
     async fn config(&self) -> Result<Config> {

@@ -4,20 +4,15 @@ use std::{num::NonZeroU32, process::ExitCode, sync::Arc};
 
 use anyhow::{Result, bail};
 use clap::{ArgMatches, Args, Command, FromArgMatches, ValueEnum};
-use cloudprovider::CloudProvider;
+use cloudprovider::{CloudProvider, definition::switch};
 use futures::{FutureExt, future::LocalBoxFuture};
 use lifecycle_api::{ApiVersion, ClassKind};
 use tracing::level_filters::LevelFilter;
 
 use super::{
-    ConnectionArgs, block_on,
-    connect::rate_limited,
-    flag::{flag, switch},
-    gauges::Gauges,
-    log_to_stderr,
-    process::lease_runtime,
-    serve::ServeArgs,
-    shutdown_signal, tuning,
+    BUILT_IN, ConnectionArgs, ProviderArgs, Providers, block_on, connect::rate_limited, flag::flag,
+    gauges::Gauges, log_to_stderr, process::lease_runtime, serve::ServeArgs, shutdown_signal,
+    tuning,
 };
 use crate::{
     Controller, Operator,
@@ -26,18 +21,8 @@ use crate::{
 
 type Provider = Arc<dyn CloudProvider>;
 /// Takes a client and the cluster's ID.
-pub(super) type StartProvider =
+type StartProvider =
     Box<dyn FnOnce(kube::Client, String) -> LocalBoxFuture<'static, Result<Provider>>>;
-
-/// The providers of `--provider`, as function pointers so that a program without them links none.
-#[derive(Clone, Copy)]
-pub(super) struct BuiltIn {
-    pub(super) add_flags: fn(Command, &[&ControllerDef]) -> Command,
-    pub(super) choose: ChooseProvider,
-}
-
-type ChooseProvider =
-    fn(&ArgMatches, &mut Vec<&ControllerDef>, bool) -> Result<Option<StartProvider>>;
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
 enum Api {
@@ -87,35 +72,31 @@ struct ProcessArgs {
 pub struct Program {
     name: String,
     controllers: Vec<&'static ControllerDef>,
-    built_in: Option<BuiltIn>,
+    providers: Providers,
     own_provider: Option<StartProvider>,
 }
 
 impl Program {
     /// `joiner-<controller>`.
     pub fn single(controller: Controller) -> Self {
-        Self::of(controller.definition()).with_built_in_providers()
+        Self::of(controller.definition()).with_providers(BUILT_IN)
     }
 
     /// Every controller in one process, or those of `--controllers`.
     pub fn all(name: &str) -> Self {
         let controllers = Controller::ALL.iter().map(|it| it.definition()).collect();
-        Self { name: name.into(), controllers, built_in: None, own_provider: None }
-            .with_built_in_providers()
+        Self { name: name.into(), controllers, providers: BUILT_IN, own_provider: None }
     }
 
     /// `joiner-<controller>` without `--provider`. It links no other controller and no provider.
     pub fn of(def: &'static ControllerDef) -> Self {
         let name = format!("joiner-{}", def.id);
-        Self { name, controllers: vec![def], built_in: None, own_provider: None }
+        Self { name, controllers: vec![def], providers: &[], own_provider: None }
     }
 
-    /// Adds `--provider`, if the features `exec` and `kwok` are on.
-    pub fn with_built_in_providers(self) -> Self {
-        #[cfg(all(feature = "exec", feature = "kwok"))]
-        return Self { built_in: Some(super::provider::BUILT_IN), ..self };
-        #[cfg(not(all(feature = "exec", feature = "kwok")))]
-        self
+    /// Lets `--provider` name these providers, and no others.
+    pub fn with_providers(self, providers: Providers) -> Self {
+        Self { providers, ..self }
     }
 
     /// Uses the provider that `start` makes from a client and the cluster's ID, in place of
@@ -124,7 +105,8 @@ impl Program {
         mut self,
         start: impl AsyncFnOnce(kube::Client, String) -> Result<P> + 'static,
     ) -> Self {
-        self.controllers.retain(|controller| controller.reads_claims());
+        self.controllers.retain(|controller| !controller.is_kubelet());
+        self.providers = &[];
         self.own_provider = Some(Box::new(|client, cluster_id| {
             async move { Ok(Arc::new(start(client, cluster_id).await?) as Provider) }.boxed_local()
         }));
@@ -133,6 +115,10 @@ impl Program {
 
     fn has(&self, test: fn(&ControllerDef) -> bool) -> bool {
         self.controllers.iter().copied().any(test)
+    }
+
+    fn takes_provider(&self) -> bool {
+        !self.providers.is_empty() && self.has(ControllerDef::needs_provider)
     }
 
     /// Its flags, to use as a subcommand or to add to.
@@ -163,16 +149,22 @@ impl Program {
             command = command.arg(id.help(
                 "The ID that this cluster's instances carry [default: the UID of kube-system]",
             ));
-            if let (Some(built_in), None) = (self.built_in, &self.own_provider) {
-                command = (built_in.add_flags)(command, &self.controllers);
-            }
+        }
+        if self.takes_provider() {
+            let kubelet = flag("kwok-kubelet")
+                .default_value("builtin")
+                .value_parser(["builtin", "external"])
+                .help_heading("kwok")
+                .help("What acts as the kubelet; external leaves it to a real kwok controller");
+            command = (command.args(ProviderArgs::flags(self.providers)))
+                .args(self.has(ControllerDef::is_kubelet).then_some(kubelet));
         }
         let about = match self.controllers[..] {
             [only] => format!("Runs Joiner's {} controller", only.id),
             _ => "Runs Joiner's controllers in one process".into(),
         };
         ProcessArgs::augment_args(command)
-            .args(tuning::args(&self.controllers))
+            .args(tuning::args(&self.controllers, self.providers))
             .about(about)
             .long_about(None)
     }
@@ -208,15 +200,22 @@ impl Program {
         let settings = tuning::settings(&self.controllers, matches);
         let chosen = matches.try_get_many::<Controller>("controllers").ok().flatten();
         let is_chosen = chosen.is_some();
-        let takes_provider = self.has(ControllerDef::needs_provider);
+        let takes_provider = self.takes_provider();
         let mut controllers = self.controllers;
         if let Some(chosen) = chosen {
             controllers.retain(|def| chosen.clone().any(|id| *id == def.id));
         }
-        let provider = match (self.own_provider, self.built_in.filter(|_| takes_provider)) {
-            (None, Some(built_in)) => (built_in.choose)(matches, &mut controllers, is_chosen)?,
-            (own, _) => own,
-        };
+        let (mut provider, flags) = (self.own_provider, ProviderArgs::new(self.providers, matches));
+        if takes_provider && (flags.is_set() || controllers.iter().any(|def| def.needs_provider()))
+        {
+            let (name, start) = (flags.definition()?.name, flags.patient_start()?);
+            provider = Some(Box::new(|client, id| start(client, id).boxed_local()));
+            let is_external =
+                given::<String>(matches, "kwok-kubelet").is_some_and(|it| it == "external");
+            if !is_chosen {
+                controllers.retain(|def| def.runs_with(name) && !(is_external && def.is_kubelet()));
+            }
+        }
         let class = given::<ClassKind>(matches, "node-class");
         if provider.is_some() && class.is_some() {
             bail!(

@@ -6,10 +6,12 @@ use clap::{
     Arg, ArgMatches,
     builder::{PossibleValuesParser, TypedValueParser},
 };
+use cloudprovider::definition::switch;
 use lifecycle_api::parse_duration;
 
 use super::{
-    flag::{flag, switch},
+    Providers,
+    flag::flag,
     karpenter::{self, Gates},
 };
 use crate::{
@@ -40,10 +42,6 @@ const COMMON: &[Flag] = &[
     ),
 ];
 
-/// Longer defaults for Cluster API, whose Machines get a provider ID only once they are provisioned.
-const WITH_CLUSTER_API: [(&str, &str); 2] =
-    [("launch-timeout", "20m"), ("replacement-timeout", "30m")];
-
 fn at_least(text: &str, least: Duration) -> Result<Duration, String> {
     let duration = parse_duration(text).map_err(|error| error.to_string())?;
     if duration < least { Err(format!("it must be at least {least:?}")) } else { Ok(duration) }
@@ -63,21 +61,31 @@ fn applicable(controllers: &[&ControllerDef]) -> impl Iterator<Item = &'static F
     all.filter(move |Flag(name, ..)| seen.insert(*name))
 }
 
-pub(super) fn args(controllers: &[&ControllerDef]) -> impl Iterator<Item = Arg> {
-    args_of(applicable(controllers)).chain(karpenter::args_without_effect())
+pub(super) fn args(
+    controllers: &[&ControllerDef],
+    providers: Providers,
+) -> impl Iterator<Item = Arg> {
+    args_of(applicable(controllers), providers).chain(karpenter::args_without_effect())
 }
 
-fn args_of(flags: impl Iterator<Item = &'static Flag>) -> impl Iterator<Item = Arg> {
-    flags.map(|Flag(name, field, help)| {
+fn args_of(
+    flags: impl Iterator<Item = &'static Flag>,
+    providers: Providers,
+) -> impl Iterator<Item = Arg> {
+    flags.map(move |Flag(name, field, help)| {
         let heading = if name.starts_with("metrics-") { "Serving" } else { "Tuning" };
-        let (arg, defaults) =
-            (flag(name).help(help).help_heading(heading), &mut Settings::default());
-        let arg = match WITH_CLUSTER_API.iter().find(|(flag, _)| flag == name) {
-            Some((_, longer)) => arg
-                .default_value_if("provider", "cluster-api", *longer)
-                .help(format!("{help}; {longer} by default with cluster-api")),
-            None => arg,
-        };
+        let (mut arg, mut help) = (flag(name).help_heading(heading), help.to_string());
+        for provider in providers {
+            for (_, timeout) in provider.timeouts.iter().filter(|(it, _)| it.flag() == *name) {
+                help += &format!("; {} by default with {}", written(*timeout), provider.name);
+                arg = arg.default_value_if(
+                    "provider",
+                    provider.name,
+                    clap::builder::OsStr::from(written(*timeout)),
+                );
+            }
+        }
+        let (arg, defaults) = (arg.help(help), &mut Settings::default());
         match *field {
             Field::Time(field, least) => arg
                 .value_name("DURATION")
@@ -159,7 +167,7 @@ impl clap::FromArgMatches for ConsolidationArgs {
 
 impl clap::Args for ConsolidationArgs {
     fn augment_args(command: clap::Command) -> clap::Command {
-        command.args(args_of(of_plans()))
+        command.args(args_of(of_plans(), &[]))
     }
 
     fn augment_args_for_update(command: clap::Command) -> clap::Command {
@@ -169,7 +177,7 @@ impl clap::Args for ConsolidationArgs {
 
 #[cfg(test)]
 mod tests {
-    #[cfg(all(feature = "cluster-api", feature = "exec", feature = "kwok"))]
+    #[cfg(all(feature = "cluster-api", feature = "exec"))]
     #[test]
     fn cluster_api_has_a_longer_launch_timeout_unless_one_is_given() {
         let launch = crate::Controller::Launch;

@@ -21,7 +21,7 @@ pub(crate) static DEF: ControllerDef = ControllerDef {
     watches: &[Kind::Node, Kind::Pod],
     keys: None,
     rbac: &[("nodes/status", &["patch"]), ("pods/status", &["patch"]), ("pods", &["delete"])],
-    kwok_rbac: &[],
+    calls: &[],
     flags: &[Flag(
         "kwok-heartbeat",
         Field::Time(|s| &mut s.kwok_heartbeat, MIN_INTERVAL),

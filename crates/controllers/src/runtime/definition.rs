@@ -1,11 +1,12 @@
 //! Describes a controller as one value: what it watches, its rights, its flags, and how it runs.
 #![cfg_attr(
-    not(all(feature = "cli", feature = "exec", feature = "kwok")),
+    not(feature = "cli"),
     allow(dead_code, reason = "only the command line reads the rights, flags and gauges")
 )]
 
 use std::{convert::Infallible, time::Duration};
 
+pub(crate) use cloudprovider::Call;
 use cluster_state::{Kind, View};
 use futures::future::BoxFuture;
 use lifecycle_api::ApiVersion;
@@ -31,8 +32,8 @@ pub struct ControllerDef {
     pub(crate) keys: Option<&'static [&'static str]>,
     /// The requests that it makes besides listing and watching those kinds.
     pub(crate) rbac: Grants,
-    /// The requests that kwok makes for it. A kwok instance is a Node.
-    pub(crate) kwok_rbac: Grants,
+    /// The calls that it makes to its provider, which may need further rights for them.
+    pub(crate) calls: &'static [Call],
     pub(crate) flags: &'static [Flag],
     /// Writes the gauges that are computed from the cache at each scrape.
     pub(crate) gauges: fn(&mut Page, &Context, &View),
@@ -60,6 +61,16 @@ impl ControllerDef {
     /// Whether it reads claims and can run without a provider, and so without a kind of node class.
     pub(crate) fn may_serve_every_class(&self) -> bool {
         self.reads_claims() && !self.needs_provider()
+    }
+
+    /// Whether it is the simulated kubelet, which is the one controller that reads no claims.
+    pub(crate) fn is_kubelet(&self) -> bool {
+        !self.reads_claims()
+    }
+
+    /// The simulated kubelet has the name of the only provider that needs it.
+    pub(crate) fn runs_with(&self, provider: &str) -> bool {
+        !self.is_kubelet() || self.id.name() == provider
     }
 
     /// The kinds that it watches when `versions` are served, without the node classes.

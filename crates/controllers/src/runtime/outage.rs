@@ -19,7 +19,7 @@ impl OnOutage {
     pub(crate) async fn call<T, E: Display, F: Future<Output = Result<T, E>>>(
         self,
         call: impl FnMut() -> F,
-        is_outage: fn(&E) -> bool,
+        is_outage: impl Fn(&E) -> bool,
     ) -> Result<T, E> {
         let pauses = ExponentialBuilder::new()
             .with_min_delay(Duration::from_millis(100))

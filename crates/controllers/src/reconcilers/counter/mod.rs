@@ -20,7 +20,7 @@ pub(crate) static DEF: ControllerDef = ControllerDef {
     watches: &[CLAIMS, POOLS, Kind::Node],
     keys: Some(KEYS),
     rbac: &[("pools/status", &["patch"]), ("nodes", &["get"])],
-    kwok_rbac: &[],
+    calls: &[],
     flags: &[METRICS_PER_NODE],
     gauges: gauges::write,
     run: Run::Task(|context| run(context).boxed()),

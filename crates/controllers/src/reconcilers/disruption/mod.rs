@@ -62,7 +62,7 @@ pub(crate) static DEF: ControllerDef = ControllerDef {
         ("storageclasses.storage.k8s.io", &["list"]),
         ("csinodes.storage.k8s.io", &["list"]),
     ],
-    kwok_rbac: &[],
+    calls: &[Call::InstanceTypes],
     flags: &[
         Flag(
             "min-empty-time",

@@ -31,7 +31,7 @@ pub(crate) static DEF: ControllerDef = ControllerDef {
     watches: &[CLAIMS, Kind::Node],
     keys: None,
     rbac: &[("claims", &["delete"]), ("nodes", &["get", "delete"]), ("pods", &["list"])],
-    kwok_rbac: &[("nodes", &["get", "patch", "delete"])],
+    calls: &[Call::Delete],
     flags: &[
         Flag(
             "gc-interval",

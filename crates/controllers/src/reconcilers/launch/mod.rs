@@ -25,7 +25,7 @@ pub(crate) static DEF: ControllerDef = ControllerDef {
     keys: None,
     rbac: &[("claims", &["patch", "delete"]), ("claims/status", &["patch"]), ("nodes", &["get"])],
     // kwok deletes a Node that it has just created if that puts its group over the maximum.
-    kwok_rbac: &[("nodes", &["get", "create", "patch", "delete"])],
+    calls: &[Call::InstanceTypes, Call::Create, Call::Delete],
     flags: &[
         Flag(
             "launch-timeout",

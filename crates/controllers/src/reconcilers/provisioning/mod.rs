@@ -71,7 +71,7 @@ pub(crate) static DEF: ControllerDef = ControllerDef {
         ("statefulsets.apps", &["get"]),
         ("replicasets.apps", &["get"]),
     ],
-    kwok_rbac: &[],
+    calls: &[Call::InstanceTypes],
     flags: &[
         Flag(
             "batch-idle-duration",

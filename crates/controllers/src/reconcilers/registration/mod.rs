@@ -27,7 +27,7 @@ pub(crate) static DEF: ControllerDef = ControllerDef {
         ("claims/status", &["patch"]),
         ("nodes", &["patch"]),
     ],
-    kwok_rbac: &[],
+    calls: &[],
     flags: &[],
     gauges: |_, _, _| (),
     run: Run::Step(|| {

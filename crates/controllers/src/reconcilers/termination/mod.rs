@@ -45,7 +45,7 @@ pub(crate) static DEF: ControllerDef = ControllerDef {
         ("pods", &["delete"]),
         ("pods/eviction", &["create"]),
     ],
-    kwok_rbac: &[("nodes", &["get", "patch", "delete"])],
+    calls: &[Call::Delete],
     flags: &[
         GC_GRACE,
         Flag(
