@@ -246,12 +246,10 @@ async fn joiners_crds_refuse_what_karpenters_refuse() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(upstream_crds), ignore = "set UPSTREAM_CRDS to a folder with Karpenter's CRDs")]
 async fn karpenters_crds_give_the_same_verdicts() {
-    let Some(manifests) = upstream_crds() else {
-        return println!("skipped: set UPSTREAM_CRDS to a folder with Karpenter's CRDs");
-    };
     let world = World::on(ControlPlane::builder()).await;
-    for manifest in manifests {
+    for manifest in upstream_crds().unwrap() {
         world.plane.apply(&manifest).await.unwrap();
     }
     assert_verdicts(&world).await;

@@ -8,6 +8,7 @@
 mod bad_input;
 mod chart;
 mod compatibility;
+mod contract;
 mod crash_points;
 mod crd_rules;
 mod disruption;

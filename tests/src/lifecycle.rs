@@ -171,32 +171,29 @@ async fn the_lifecycle_runs_across_separate_binaries() {
     run_lifecycle_in_both_versions(&World::start().await, &lines.map(String::from)).await;
 }
 
-/// This runs under Karpenter's own CRDs where those are at hand. The other tests use Joiner's.
 #[tokio::test]
-async fn the_lifecycle_runs_under_crds_from_a_file() {
+#[cfg_attr(not(upstream_crds), ignore = "set UPSTREAM_CRDS to a folder with Karpenter's CRDs")]
+async fn the_lifecycle_runs_under_karpenters_crds() {
     let world = World::on(ControlPlane::builder().controller_manager()).await;
-    let manifests = match upstream_crds() {
-        Some(manifests) => manifests,
-        None => vec![finish(command("joiner crds")).await.out],
-    };
-    for manifest in manifests {
+    for manifest in upstream_crds().unwrap() {
         world.plane.apply(&manifest).await.unwrap();
     }
     world.plane.apply("{apiVersion: karpenter.kwok.sh/v1alpha1, kind: KWOKNodeClass, metadata: {name: default}}").await.unwrap();
     run_lifecycle_in_both_versions(&world, &[format!("joiner run --provider kwok {QUICK}")]).await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn two_hundred_claims_of_each_version_come_and_go() {
-    let world = World::start().await;
-    let _joiner = world.spawn("joiner run --provider kwok").await;
-    let small = json!({"spec": {"requirements": [one_of(INSTANCE_TYPE, &["c-2x-amd64-linux"])]}});
+    let world = World::in_memory_with_scheduler();
+    let start = world.add_cloud().await;
+    let _joiner = start().await;
+    let small = json!({"spec": {"requirements": [one_of(INSTANCE_TYPE, &["c2"])]}});
     for version in VERSIONS {
-        world.create(&version.pool("default", KWOK)).await;
+        world.create(&version.pool("default", SIM)).await;
         for index in 0..200 {
             world
                 .create(&with(
-                    version.claim(&format!("{}-{index}", version.name), KWOK),
+                    version.claim(&format!("{}-{index}", version.name), SIM),
                     small.clone(),
                 ))
                 .await;
@@ -207,8 +204,8 @@ async fn two_hundred_claims_of_each_version_come_and_go() {
         let is_counted = |pool: &Value| {
             let resources = &pool["status"]["resources"];
             resources["cpu"] == "400"
-                && resources["memory"] == "800Gi"
-                && resources["pods"] == "6400"
+                && resources["memory"] == "1600Gi"
+                && resources["pods"] == "6000"
         };
         world.wait_for(version.pools, "default", "to count 200", is_counted).await;
     }

@@ -212,7 +212,8 @@ impl Checker {
             machine.ready_since =
                 object.is("Ready").then(|| machine.ready_since.unwrap_or(self.now));
             let amounts = |part, key| thousandths(&object["status"][part][key]).unwrap_or(0);
-            let is_short = |key| (1..amounts("capacity", key)).contains(&amounts("allocatable", key));
+            let is_short =
+                |key| (1..amounts("capacity", key)).contains(&amounts("allocatable", key));
             machine.is_short |= is_short("cpu") || is_short("pods");
         }
         if self.objects.pods_on(node).next().is_none() {

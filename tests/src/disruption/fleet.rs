@@ -1,4 +1,4 @@
-//! A whole fleet under the real scheduler and controller manager.
+//! A whole fleet, with a scheduler and a controller manager.
 
 use std::collections::HashSet;
 
@@ -12,13 +12,13 @@ fn is_new(claim: &Value) -> bool {
     claim["metadata"]["labels"]["edition"] == "2"
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn an_edit_replaces_fifty_nodes_within_every_budget_through_two_kills() {
-    let world = World::with_scheduler().await;
-    let one_type = [one_of("node.kubernetes.io/instance-type", &["c-2x-amd64-linux"])];
+    let world = World::in_memory_with_scheduler();
+    let one_type = [one_of("node.kubernetes.io/instance-type", &["c2"])];
     let budgets = json!([{"nodes": "10%", "reasons": ["Drifted"]}]);
     let spec = json!({"template": {"spec": {"requirements": one_type}}, "disruption": {"budgets": budgets}});
-    world.create(&with(V1.pool("default", KWOK), json!({"spec": spec}))).await;
+    world.create(&with(V1.pool("default", SIM), json!({"spec": spec}))).await;
     world.create(&deployment("web", NODES, "1500m", json!({}))).await;
     world
         .create(&json!({
@@ -26,10 +26,8 @@ async fn an_edit_replaces_fifty_nodes_within_every_budget_through_two_kills() {
             "spec": {"minAvailable": NODES - 3, "selector": {"matchLabels": {"app": "web"}}},
         }))
         .await;
-    let line = format!(
-        "joiner run --provider=kwok {QUICK} --batch-idle-duration=100ms --min-empty-time=1s"
-    );
-    let mut joiner = world.spawn(&line).await;
+    let start = world.add_cloud().await;
+    let mut joiner = start().await;
     world.wait_all("pods", NODES, is_running).await;
     world.wait_all("nodeclaims", NODES, |claim| is_true(claim, "Initialized")).await;
 
@@ -48,8 +46,8 @@ async fn an_edit_replaces_fifty_nodes_within_every_budget_through_two_kills() {
         })
         .await;
         if is_killed {
-            joiner.kill().unwrap();
-            joiner = world.spawn(&line).await;
+            drop(joiner);
+            joiner = start().await;
         }
     }
     world.wait_all("nodeclaims", NODES, is_new).await;

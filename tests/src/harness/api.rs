@@ -15,6 +15,7 @@ const RESOURCES: &[(&str, &str, &str, bool)] = &[
     ("Machine", "machines", "karpenter.sh/v1alpha5", false),
     ("Provisioner", "provisioners", "karpenter.sh/v1alpha5", false),
     ("KWOKNodeClass", "kwoknodeclasses", "karpenter.kwok.sh/v1alpha1", false),
+    ("SimNodeClass", "simnodeclasses", "example.test/v1alpha1", false),
     ("ExecNodeClass", "execnodeclasses", "joiner.internal/v1alpha1", false),
     ("ClusterAPINodeClass", "clusterapinodeclasses", "karpenter.cluster.x-k8s.io/v1alpha1", false),
     ("CustomResourceDefinition", "customresourcedefinitions", "apiextensions.k8s.io/v1", false),
@@ -28,6 +29,8 @@ const RESOURCES: &[(&str, &str, &str, bool)] = &[
     ("PersistentVolume", "persistentvolumes", "v1", false),
     ("PersistentVolumeClaim", "persistentvolumeclaims", "v1", true),
     ("Deployment", "deployments", "apps/v1", true),
+    ("ReplicaSet", "replicasets", "apps/v1", true),
+    ("Job", "jobs", "batch/v1", true),
     ("DaemonSet", "daemonsets", "apps/v1", true),
     ("StatefulSet", "statefulsets", "apps/v1", true),
     ("PodDisruptionBudget", "poddisruptionbudgets", "policy/v1", true),
@@ -65,6 +68,17 @@ impl World {
             Err(kube::Error::Api(status)) => Err(status),
             Err(error) => panic!("{url}: {error}"),
         }
+    }
+
+    /// Any request. `rest` follows the resource in the URL.
+    pub(crate) async fn request(
+        &self,
+        method: Method,
+        resource: &str,
+        rest: &str,
+        body: &Value,
+    ) -> Result<Value, Box<Status>> {
+        self.send(method, &format!("{}{rest}", url(resource)), body).await
     }
 
     pub(crate) async fn try_create(&self, object: &Value) -> Result<Value, Box<Status>> {

@@ -43,6 +43,7 @@ pub(crate) const VERSIONS: [Version; 2] = [V1, V1ALPHA5];
 pub(crate) struct Class(pub(crate) &'static str, pub(crate) &'static str);
 
 pub(crate) const KWOK: Class = Class("karpenter.kwok.sh", "KWOKNodeClass");
+pub(crate) const SIM: Class = Class("example.test", "SimNodeClass");
 pub(crate) const FAKE: Class = Class("testing.joiner.internal", "FakeNodeClass");
 
 impl Version {

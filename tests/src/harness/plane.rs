@@ -3,12 +3,13 @@
 use std::{ops::Deref, sync::LazyLock};
 
 pub(crate) use controllers::clock::{is_virtual, now};
-use controllers::{Settings, inspect::Inspector};
+use controllers::{Controller, Operator, Settings, inspect::Inspector};
 use joiner_sim::{ApiServer, VirtualDate};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use serde_json::json;
 use testbed::{ControlPlane, Proxy};
 
-use super::World;
+use super::{Embedded, LIFECYCLE, SIM, World};
 
 pub(crate) enum Plane {
     Real(Box<ControlPlane>),
@@ -48,12 +49,31 @@ impl World {
         Self::in_memory_with(|_| {})
     }
 
-    /// The same with the stand-ins that `start` adds.
-    pub(crate) fn in_memory_with(start: impl FnOnce(&ApiServer)) -> Self {
+    /// A control plane in memory, with the stand-ins for the controller manager and the scheduler.
+    pub(crate) fn in_memory_with_scheduler() -> Self {
+        Self::in_memory_with(|server| {
+            server.start_controller_manager();
+            server.start_scheduler();
+        })
+    }
+
+    fn in_memory_with(start: impl FnOnce(&ApiServer)) -> Self {
         static CRDS: LazyLock<Vec<CustomResourceDefinition>> = LazyLock::new(joiner_sim::crds);
         let (_date, server) = (joiner_sim::begin(1), ApiServer::new(CRDS.clone()));
         start(&server);
         Self { client: server.client(), plane: Plane::InMemory { server, _date } }
+    }
+
+    /// Adds the simulation's cloud, whose class is [`SIM`], and returns what starts Joiner on it.
+    pub(crate) async fn add_cloud(&self) -> impl AsyncFn() -> Embedded {
+        let Plane::InMemory { server, .. } = &self.plane else { panic!("it is in memory only") };
+        self.create(&json!({"kind": SIM.1, "metadata": {"name": "default"}})).await;
+        let provider = server.start_cloud();
+        async move || {
+            let added = [Controller::Provisioning, Controller::Disruption];
+            let builder = Operator::builder(server.client()).controllers(LIFECYCLE);
+            Embedded::start(builder.controllers(added).provider(provider.clone())).await
+        }
     }
 
     /// What `joiner explain NAME` prints. No other process can reach a control plane in memory.

@@ -11,7 +11,8 @@ mod provider;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use cloudprovider::Catalogue;
+use cloudprovider::{Catalogue, CloudProvider};
+use joiner_checker::{Checker, Terms};
 use parking_lot::Mutex;
 
 use self::catalogue::TYPES;
@@ -60,6 +61,18 @@ pub(crate) struct State {
     pub(crate) price_factors: [f64; TYPES.len()],
     /// The last catalogue, and what it was made from.
     listed: Option<(([f64; TYPES.len()], Option<u32>), Catalogue)>,
+}
+
+impl ApiServer {
+    /// Starts a cloud without faults, for a test that judges its own scenario. It sells the types
+    /// `c2` to `c16` to pools whose class is a `SimNodeClass` of `example.test`.
+    pub fn start_cloud(&self) -> Arc<dyn CloudProvider> {
+        let unread = Arc::new(Journal::new(Checker::new(Terms::default()), None));
+        Arc::new(Provider {
+            cloud: Cloud::start(self, &unread, Traits::default()),
+            caller: "joiner",
+        })
+    }
 }
 
 impl Cloud {
