@@ -236,7 +236,7 @@ async fn a_linked_machine_adopts_its_node_as_it_is() {
         world.create(&with(V1ALPHA5.claim(name, FAKE), linked)).await;
     }
 
-    let machine = world.wait_true("machines", "linked", "MachineRegistered").await;
+    let machine = world.wait_true("machines", "linked", "MachineInitialized").await;
     assert_eq!(
         (text(&machine, "/status/providerID"), text(&machine, "/status/capacity/cpu")),
         ("fake://old", "16")
@@ -244,7 +244,7 @@ async fn a_linked_machine_adopts_its_node_as_it_is() {
     let node = world.get("nodes", "old").await;
     assert_eq!(
         node["metadata"]["labels"],
-        json!({"team": "node", "karpenter.sh/registered": "true"})
+        json!({"team": "node", "karpenter.sh/registered": "true", "karpenter.sh/initialized": "true"})
     );
     assert!(!taint_keys(&node).contains(&"dedicated"));
     let owners: Vec<_> = items(&node, "/metadata/ownerReferences")

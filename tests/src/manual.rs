@@ -161,7 +161,7 @@ async fn follow(path: &Path) -> usize {
 async fn every_command_in_the_manual_works() {
     let docs = fs::read_dir(workspace().join("docs")).unwrap().map(|entry| entry.unwrap().path());
     let docs = docs.filter(|path| path.extension().is_some_and(|it| it == "md"));
-    let pages = stream::iter(docs.chain([workspace().join("README.md")]));
+    let pages = stream::iter(Vec::from_iter(docs.chain([workspace().join("README.md")])));
     // A failing page does not stop the others, so that one run reports every broken page.
     let outcomes = pages
         .map(async |path| AssertUnwindSafe(follow(&path)).catch_unwind().await.map_err(|_| path));

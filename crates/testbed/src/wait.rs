@@ -7,7 +7,9 @@ use tokio::time::{Instant, sleep, timeout_at};
 use crate::{Error, Result};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+const USUAL_PAUSE: Duration = Duration::from_millis(100);
+/// A long wait checks less often, which makes it at most this share longer.
+const SLACK: f64 = 0.03;
 
 /// What a check for [`eventually`] may return: a `bool`, an `Option` or a `Result`.
 pub trait Outcome {
@@ -70,7 +72,7 @@ pub async fn eventually<O: Outcome>(
 ) -> Result<O::Value> {
     // Unlike an addition, this cannot overflow on `Duration::MAX`.
     let deadline = sleep(timeout).deadline();
-    let mut pause = FIRST_PAUSE;
+    let (began, mut pause) = (Instant::now(), FIRST_PAUSE);
     let mut last = "the first check never returned".to_owned();
     while let Ok(result) = timeout_at(deadline, check()).await.map(O::into_result) {
         match result {
@@ -81,7 +83,7 @@ pub async fn eventually<O: Outcome>(
             break;
         }
         sleep(pause).await;
-        pause = LONGEST_PAUSE.min(pause * 2);
+        pause = USUAL_PAUSE.min(pause * 2).max(began.elapsed().mul_f64(SLACK));
     }
     Err(Error::Timeout { what: what.to_owned(), timeout, last })
 }

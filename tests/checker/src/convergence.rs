@@ -24,7 +24,7 @@ pub enum EndState<'a> {
     Empty,
 }
 
-fn is_initialized(claim: &Value) -> bool {
+pub(crate) fn is_initialized(claim: &Value) -> bool {
     claim.is("Initialized") || claim.is("MachineInitialized")
 }
 

@@ -7,6 +7,7 @@ use crate::{
     Checked, Checker, Kind, Machine, Object,
     Rule::{NoUnaskedRemoval, ShortCatalogue},
     TrackedClaim, broken,
+    convergence::is_initialized,
     keys::{CAPACITY_TYPE, DISRUPTION_MARK, INSTANCE_TYPE, LASTING_TAINT, STARTUP_TAINT},
     pods::NEAR,
     pool_spec::{class_of, is_expired, is_outdated, removes_empty_nodes, repacks},
@@ -172,7 +173,7 @@ impl Checker {
         };
         let new = leader.items("/replacements").iter().map(|planned| {
             let new = self.objects.claims().find(|it| it.name() == planned.text("/name"));
-            new.filter(|it| it.is("Initialized")).map(|it| price(it))
+            new.filter(|it| is_initialized(it)).map(|it| price(it))
         });
         let before: f64 = others.into_iter().chain([claim]).map(price).sum();
         new.sum::<Option<f64>>().is_some_and(|after| after < before || self.terms.prices.is_empty())

@@ -9,6 +9,8 @@ mod objects;
 mod scheduler;
 mod watches;
 
+use std::panic::AssertUnwindSafe;
+
 use futures::{FutureExt, future::join_all};
 use serde_json::{Value, json};
 use testbed::Component;
@@ -23,7 +25,10 @@ macro_rules! contract {
             let patient = "--node-monitor-grace-period=1h";
             let plane = World::plane().controller_manager().scheduler();
             let world = World::on(plane.flag(Component::ControllerManager, patient)).await;
-            join_all([$($module::$case(&world).boxed_local(),)*]).await;
+            let cases = [$($module::$case(&world).boxed_local(),)*];
+            // One run reports every case that fails.
+            let outcomes = join_all(cases.map(|it| AssertUnwindSafe(it).catch_unwind())).await;
+            assert!(outcomes.iter().all(Result::is_ok));
         }
 
         $(#[tokio::test(start_paused = true)]

@@ -55,13 +55,14 @@ pub(super) async fn the_version_follows_changes_and_the_generation_follows_the_s
         ("versions", labelled("1"), false, 1, None, None),
         ("versions", both(2), true, 2, Some(2), None),
         ("versions/status", both(3), true, 2, Some(2), Some(3)),
-        ("versions/status", labelled("2"), false, 2, Some(2), Some(3)),
+        ("versions/status", with(both(4), labelled("2")), true, 2, Some(2), Some(4)),
     ] {
         let pool = world.patch("nodepools", path, &patch).await;
         assert_eq!(version(&pool).cmp(&version(&last)), is_change.cmp(&false), "{path} {patch}");
         let found = (pool["spec"]["weight"].as_u64(), pool["status"]["nodes"].as_u64());
         assert_eq!(found, (weight, nodes), "{path} {patch}");
         assert_eq!(pool["metadata"]["generation"], generation, "{path} {patch}");
+        assert_eq!(pool["metadata"]["labels"]["a"], "1", "{path} {patch}");
         last = pool;
     }
 }

@@ -56,12 +56,11 @@ async fn a_drifted_replacement_stops_the_roll_across_a_restart_and_for_longer_ea
 
         drop(joiner);
         let _joiner = site.start_all().await;
-        site.wait_gc_passes(5).await;
+        let ends = text(&backoff, "/until").parse::<jiff::Timestamp>().unwrap().as_second();
+        until("the back-off's last seconds", async || now().as_second() >= ends - 20).await;
         assert!(!is_leaving(&site.get("nodes", &old.0).await));
         assert_eq!(site.provider.count(Method::Create), 2);
 
-        let ended = with(backoff, json!({"until": "2026-01-01T00:00:00Z"})).to_string();
-        site.patch(pools, &site.tag, &json!({"metadata": {"annotations": {BACKOFF: ended}}})).await;
         assert_refused(&site, &old, &far).await;
         assert_eq!(stored_backoff(&site).await["seconds"], 1200);
 

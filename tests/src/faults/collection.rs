@@ -12,7 +12,8 @@ const PAST_THE_GRACE: usize = 9;
 
 #[tokio::test(start_paused = true)]
 async fn listings_that_are_empty_partial_or_failing_delete_nothing() {
-    simulate_both_versions(async |site| {
+    simulate_both_versions(async |mut site| {
+        site.settings.registration_timeout = NEVER;
         let _joiner = site.start().await;
         let names: Vec<_> = (0..20).map(|index| index.to_string()).collect();
         join_all(names.iter().map(|name| site.machine(name, json!({})))).await;

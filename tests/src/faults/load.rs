@@ -101,7 +101,8 @@ async fn memory_and_metric_series_level_off_over_bursts_of_claims() {
 #[tokio::test(start_paused = true)]
 async fn failing_launches_make_few_short_events_and_an_idle_cluster_sees_only_leases() {
     let count = size(120, 500);
-    simulate_both_versions(async |site| {
+    simulate_both_versions(async |mut site| {
+        site.settings.registration_timeout = NEVER;
         site.describe_cloud(|info| info.idempotent = true);
         times(count, async |index| drop(site.claim(&index.to_string(), json!({})).await)).await;
         for failure in 0..2 * count {
@@ -118,12 +119,11 @@ async fn failing_launches_make_few_short_events_and_an_idle_cluster_sees_only_le
 
         let is_work = |it: &Request| it.is_write() && it.resource != "leases";
         let renewals = || site.proxy.count(|it| it.is(Verb::Update, "leases"));
-        until("a period without requests", async || {
-            let (writes, renewed) = (site.proxy.count(is_work), renewals());
-            site.wait_gc_passes(10).await;
-            site.proxy.count(is_work) == writes && renewals() > renewed
-        })
-        .await;
+        site.wait_gc_passes(1).await;
+        let (writes, renewed) = (site.proxy.count(is_work), renewals());
+        site.wait_gc_passes(10).await;
+        assert_eq!(site.proxy.count(is_work), writes);
+        assert!(renewals() > renewed);
 
         let events =
             site.requests(|it| it.resource == "events" && it.body["reason"] == "LaunchFailed");

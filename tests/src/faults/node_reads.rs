@@ -30,9 +30,10 @@ async fn collection_gets_a_node_by_name() {
     site.cloud.remove(&id);
 
     until("the fresh copy", async || cluster.view().node(&name).unwrap().is_ready()).await;
+    // The silent watch is given up in the end, and that lists too.
+    let lists = site.proxy.count(|it| it.is(Verb::List, "nodes"));
     site.wait_gc_passes(2).await;
     site.assert_nothing_deleted();
-    let lists = site.proxy.count(|it| it.is(Verb::List, "nodes"));
     assert_eq!((site.proxy.count(is_get), lists), (1, 0));
 }
 

@@ -61,7 +61,7 @@ impl Store {
     pub(super) fn list(&self, request: &Request) -> Result<Vec<u8>, Refusal> {
         let table = self.table(&request.plural)?;
         let field = request.parameter("fieldSelector").map(|it| match it.split_once('=') {
-            Some((path @ ("spec.nodeName" | "metadata.name"), value)) => {
+            Some((path @ ("spec.nodeName" | "metadata.name" | "involvedObject.uid"), value)) => {
                 Ok((format!("/{}", path.replace('.', "/")), value))
             }
             _ => Err(Refusal::not_modelled("such field selector")),

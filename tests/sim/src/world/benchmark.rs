@@ -18,7 +18,7 @@ use super::{
 /// What is measured.
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
 pub enum Benchmark {
-    /// Twenty nodes with sixty pods for a day, of which a quarter go and come back every hour
+    /// Twenty nodes with sixty pods for a day, and fifteen more pods come and go every hour
     Fleet,
     /// Twenty nodes with a pod each, which are launched and removed as empty fifty times
     Lives,
@@ -27,7 +27,7 @@ pub enum Benchmark {
 impl World {
     pub(crate) async fn measure(&mut self, benchmark: Benchmark) -> Result<(), Violation> {
         let (millicpus, sizes, rounds, pause) = match benchmark {
-            Benchmark::Fleet => (600, [45, 60], 24, Duration::from_mins(30)),
+            Benchmark::Fleet => (600, [60, 75], 24, Duration::from_mins(30)),
             Benchmark::Lives => (1500, [20, 0], 50, Duration::from_mins(5)),
         };
         self.create_class(SHARED_CLASS);
