@@ -205,7 +205,7 @@ async fn two_hundred_claims_of_each_version_come_and_go() {
             let resources = &pool["status"]["resources"];
             resources["cpu"] == "400"
                 && resources["memory"] == "1600Gi"
-                && resources["pods"] == "6000"
+                && resources["pods"] == "6k"
         };
         world.wait_for(version.pools, "default", "to count 200", is_counted).await;
     }

@@ -1,7 +1,5 @@
 //! A whole fleet, with a scheduler and a controller manager.
 
-use std::collections::HashSet;
-
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -33,18 +31,12 @@ async fn an_edit_replaces_fifty_nodes_within_every_budget_through_two_kills() {
 
     let leaving = world.extremes("nodes", is_leaving).await;
     let claims = world.extremes("nodeclaims", |_| true).await;
+    let replacements = world.extremes("nodeclaims", is_new).await;
     let serving = world.extremes("pods", is_running).await;
     let edit = json!({"spec": {"template": {"metadata": {"labels": {"edition": "2"}}}}});
     world.patch("nodepools", "default", &edit).await;
-    let mut replacements = HashSet::new();
-    for (goal, is_killed) in [(3, true), (14, false), (25, true), (38, false), (NODES, false)] {
-        until(&format!("{goal} replacements"), async || {
-            let claims = world.list("nodeclaims").await;
-            replacements
-                .extend(claims.iter().filter(|it| is_new(it)).map(|it| name(it).to_owned()));
-            replacements.len() >= goal
-        })
-        .await;
+    for (goal, is_killed) in (1..=NODES).map(|it| (it, [3, 25].contains(&it))) {
+        until(&format!("{goal} replacements"), async || replacements.most() >= goal).await;
         if is_killed {
             drop(joiner);
             joiner = start().await;

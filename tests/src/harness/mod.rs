@@ -142,7 +142,9 @@ impl World {
                 return Ok(all);
             }
             // Long lists, back to back, would take the API server from the work that is awaited.
-            sleep(began.elapsed() * 3).await;
+            // In memory they take real time, which the clock does not show.
+            let cost = Duration::from_millis(if is_virtual() { 50 * all.len() as u64 } else { 0 });
+            sleep((began.elapsed() + cost) * 3).await;
             let example = json!(odd.first().copied().or(all.first()));
             Err(Remaining { steps, state: format!("there are {}, such as {example}", all.len()) })
         })
