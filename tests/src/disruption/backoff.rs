@@ -104,8 +104,10 @@ async fn no_pod_is_evicted_for_a_node_that_is_smaller_than_listed_or_tainted() {
         let _joiner =
             Embedded::start(site.operator().controllers([controllers::Controller::Disruption]))
                 .await;
-        assert_refused(&site, &(old, pod), &flaw).await;
-        let shown = site.wait_reason("nodepools", tag, SUCCEEDING, "ReplacementUnsuitable").await;
+        // The first back-off is shorter than the removal of the replacement.
+        let (old, shown) =
+            ((old, pod), site.wait_reason("nodepools", tag, SUCCEEDING, "ReplacementUnsuitable"));
+        let ((), shown) = tokio::join!(assert_refused(&site, &old, &flaw), shown);
         assert!(text(&shown, "/message").contains(part), "{shown}");
     };
     futures::future::join_all(

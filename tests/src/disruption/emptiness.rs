@@ -15,6 +15,8 @@ async fn remove_when_empty_for(site: &Site, seconds: u64) {
 async fn the_timer_survives_a_restart_and_used_or_protected_nodes_stay() {
     simulate_both_versions(async |site| {
         remove_when_empty_for(&site, 3600).await;
+        site.edit_pool(json!({"disruption": {"consolidationPolicy": "WhenEmpty"}}), json!({}))
+            .await;
         let joiner = site.start_all().await;
         let mut names = Vec::new();
         for name in ["idle", "busy", "protected"] {
