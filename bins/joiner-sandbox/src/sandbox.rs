@@ -11,7 +11,7 @@ use controllers::{
 };
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::Node};
 use kube::api::{Api, DeleteParams, ListParams, Patch, PatchParams};
-use lifecycle_api::{ApiVersion, Pod, Stage, crds, v1::NodeClaim};
+use lifecycle_api::{Pod, Stage, all_crds, v1::NodeClaim};
 use testbed::ControlPlane;
 use tokio::time::timeout;
 
@@ -25,8 +25,7 @@ const PODS_PER_NODE: usize = 7;
 
 pub(crate) async fn run(once: bool) -> Result<()> {
     println!("Starting etcd, the API server, the controller manager and the scheduler...");
-    let all_crds =
-        ApiVersion::ALL.iter().flat_map(|version| crds(*version)).chain(class_crds(BUILT_IN));
+    let all_crds = all_crds().into_iter().chain(class_crds(BUILT_IN));
     let plane =
         ControlPlane::builder().controller_manager().scheduler().crds(all_crds).start().await?;
     let kwok = Kwok::connect(plane.client(), KwokOptions::default()).await?;

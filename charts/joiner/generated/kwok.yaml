@@ -10,6 +10,7 @@ controllers:
       Cluster:
         - {"apiGroups":[""],"resources":["nodes"],"verbs":["create","delete","get","list","patch","watch"]}
         - {"apiGroups":[""],"resourceNames":["kube-system"],"resources":["namespaces"],"verbs":["get"]}
+        - {"apiGroups":["joiner.internal"],"resources":["poolstates"],"verbs":["list","watch"]}
         - {"apiGroups":["karpenter.kwok.sh"],"resources":["kwoknodeclasses"],"verbs":["list","watch"]}
         - {"apiGroups":["karpenter.sh"],"resources":["machines","nodeclaims"],"verbs":["delete","list","patch","watch"]}
         - {"apiGroups":["karpenter.sh"],"resources":["nodeoverlays","nodepools","provisioners"],"verbs":["list","watch"]}
@@ -112,10 +113,10 @@ controllers:
         - {"apiGroups":["apps"],"resources":["daemonsets"],"verbs":["list","watch"]}
         - {"apiGroups":["autoscaling.x-k8s.io"],"resources":["capacitybuffers"],"verbs":["list","watch"]}
         - {"apiGroups":["autoscaling.x-k8s.io"],"resources":["capacitybuffers/status"],"verbs":["patch"]}
+        - {"apiGroups":["joiner.internal"],"resources":["poolstates"],"verbs":["create","list","patch","watch"]}
         - {"apiGroups":["karpenter.kwok.sh"],"resources":["kwoknodeclasses"],"verbs":["list","watch"]}
         - {"apiGroups":["karpenter.sh"],"resources":["machines","nodeclaims"],"verbs":["create","delete","get","list","patch","watch"]}
-        - {"apiGroups":["karpenter.sh"],"resources":["nodepools","provisioners"],"verbs":["list","patch","watch"]}
-        - {"apiGroups":["karpenter.sh"],"resources":["nodeoverlays"],"verbs":["list","watch"]}
+        - {"apiGroups":["karpenter.sh"],"resources":["nodeoverlays","nodepools","provisioners"],"verbs":["list","watch"]}
         - {"apiGroups":["karpenter.sh"],"resources":["nodeoverlays/status","nodepools/status","provisioners/status"],"verbs":["patch"]}
         - {"apiGroups":["karpenter.sh"],"resources":["nodepools/finalizers","provisioners/finalizers"],"verbs":["update"]}
         - {"apiGroups":["policy"],"resources":["poddisruptionbudgets"],"verbs":["list","watch"]}
@@ -138,6 +139,7 @@ controllers:
         - {"apiGroups":[""],"resources":["pods"],"verbs":["list","watch"]}
         - {"apiGroups":[""],"resourceNames":["kube-system"],"resources":["namespaces"],"verbs":["get"]}
         - {"apiGroups":["apps"],"resources":["daemonsets"],"verbs":["list"]}
+        - {"apiGroups":["joiner.internal"],"resources":["poolstates"],"verbs":["create","list","patch","watch"]}
         - {"apiGroups":["karpenter.kwok.sh"],"resources":["kwoknodeclasses"],"verbs":["list","watch"]}
         - {"apiGroups":["karpenter.sh"],"resources":["machines","nodeclaims"],"verbs":["delete","get","list","patch","watch"]}
         - {"apiGroups":["karpenter.sh"],"resources":["nodepools","provisioners"],"verbs":["list","patch","watch"]}

@@ -11,7 +11,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
 use crate::{
-    Change, Kind, Object, View,
+    Change, Kind, Object, UnsavedRecords, View,
     table::{self, NameHash},
 };
 
@@ -132,6 +132,18 @@ impl Cluster {
         if has_changed {
             self.0.stale_changed.notify_waiters();
         }
+    }
+
+    /// Edits the unsaved records of the pool with this UID. No listener is called.
+    pub fn edit_unsaved(&self, pool_uid: &str, edit: impl FnOnce(&mut UnsavedRecords)) {
+        let unsaved = &mut self.0.view.write().unsaved;
+        edit(unsaved.entry(pool_uid.into()).or_default());
+        unsaved.retain(|_, records| !records.is_empty());
+    }
+
+    /// Drops every pool's unsaved records.
+    pub fn forget_unsaved(&self) {
+        self.0.view.write().unsaved.clear();
     }
 
     /// Stores an object from a reply, unless the cache has a newer version.

@@ -39,7 +39,7 @@ pub use change::Change;
 pub use cluster::{Cluster, Listing, Subscription};
 pub use object::{Cached, Kind, Object, ResourceType};
 pub use totals::Totals;
-pub use view::View;
+pub use view::{UnsavedRecords, View};
 pub use watches::{Timeouts, WatchError, Watches};
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use lifecycle_api::{
     ApiVersion, CapacityBuffer, Claim, DaemonSet, DisruptionBudget, Namespace, Node, NodeClass,
-    NodeOverlay, Pod, Pool,
+    NodeOverlay, Pod, Pool, PoolState,
     storage::{CsiNode, StorageClass, Volume, VolumeAttachment, VolumeClaim},
 };
 use lifecycle_core::Meta;
@@ -158,4 +158,5 @@ kinds! {
     VolumeAttachment = "storage.k8s.io/v1" "VolumeAttachment" "volumeattachments",
     NodeOverlay = "karpenter.sh/v1alpha1" "NodeOverlay" "nodeoverlays",
     CapacityBuffer = "autoscaling.x-k8s.io/v1beta1" "CapacityBuffer" "capacitybuffers",
+    PoolState = "joiner.internal/v1" "PoolState" "poolstates",
 }

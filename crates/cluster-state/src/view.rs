@@ -7,7 +7,8 @@ use std::{
 };
 
 use lifecycle_api::{
-    ApiVersion, Claim, DisruptionBudget, Key, Node, Pod, Pool, keys, storage::VolumeAttachment,
+    ApiVersion, Claim, DisruptionBudget, Key, Node, Pod, Pool, PoolState, keys,
+    storage::VolumeAttachment,
 };
 use lifecycle_core::Meta;
 
@@ -18,6 +19,9 @@ use crate::{
     table::{self, Table},
     totals,
 };
+
+/// The records of one pool that this process has changed and not stored yet. `None` is a removal.
+pub type UnsavedRecords = BTreeMap<&'static str, Option<String>>;
 
 /// The cached objects at one moment. Updates wait while it is held, so hold it briefly.
 #[derive(Debug, Default)]
@@ -30,6 +34,7 @@ pub struct View {
     budgets_by_label: Index<u64, DisruptionBudget>,
     attachments_by_node: Index<Box<str>, VolumeAttachment>,
     totals: HashMap<Key, Totals>,
+    pub(crate) unsaved: BTreeMap<String, UnsavedRecords>,
     pub(crate) unserved: BTreeSet<Kind>,
     pub(crate) compactor: Compactor,
 }
@@ -89,6 +94,17 @@ impl View {
     /// The pools of both versions, in no order.
     pub fn pools(&self) -> impl Iterator<Item = &Arc<Pool>> {
         ApiVersion::ALL.iter().flat_map(|v| self.objects(Kind::Pool(*v))).filter_map(as_pool)
+    }
+
+    /// The pool's PoolState, if it has one.
+    pub fn state_of(&self, pool: &Pool) -> Option<&Arc<PoolState>> {
+        let state = self.get::<PoolState>("", &PoolState::name_for(&pool.key()));
+        state.filter(|it| it.belongs_to(&pool.meta.uid))
+    }
+
+    /// What [`Cluster::edit_unsaved`](crate::Cluster::edit_unsaved) holds for the pool.
+    pub fn unsaved(&self, pool: &Pool) -> Option<&UnsavedRecords> {
+        self.unsaved.get(&pool.meta.uid)
     }
 
     /// The claims that have this pool's label, by name.

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use controllers::cli::{Providers, class_crds, output};
-use lifecycle_api::{ApiVersion, crds};
+use lifecycle_api::{ApiVersion, all_crds, crds};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -12,6 +12,9 @@ pub(crate) struct Args {
     /// Print the CRDs of NodeOverlay and CapacityBuffer instead
     #[arg(long)]
     optional: bool,
+    /// Print only the CRDs of the group joiner.internal, for a cluster that has Karpenter's
+    #[arg(long, conflicts_with = "optional")]
+    own: bool,
 }
 
 pub(crate) fn print(args: &Args, providers: Providers) -> Result<()> {
@@ -20,13 +23,11 @@ pub(crate) fn print(args: &Args, providers: Providers) -> Result<()> {
             serde_saphyr::from_multiple(include_str!("optional-crds.yaml"))?;
         return output::yaml(&crds);
     }
-    let versions = ApiVersion::ALL
-        .iter()
-        .filter(|version| args.api == "auto" || args.api == version.to_string());
-    output::yaml(
-        &versions
-            .flat_map(|version| crds(*version))
-            .chain(class_crds(providers))
-            .collect::<Vec<_>>(),
-    )
+    let version = ApiVersion::ALL.iter().find(|version| args.api == version.to_string());
+    let mut all = version.map_or_else(all_crds, |version| crds(*version));
+    all.retain(|crd| !args.own || crd.spec.group != "karpenter.sh");
+    all.extend(
+        class_crds(providers).filter(|crd| !args.own || crd.spec.group == "joiner.internal"),
+    );
+    output::yaml(&all)
 }

@@ -36,6 +36,8 @@ enum Tool<T: Subcommand> {
     Pause(pause::Args),
     /// Ends a pause
     Resume(pause::Args),
+    /// Ends the back-offs of one pool or of all, so that they launch, replace and consolidate again
+    Retry(pause::Args),
     /// Replaces a Node, or changes its labels or annotations
     #[command(subcommand)]
     Node(node::Command),
@@ -84,8 +86,9 @@ pub fn main_with<T: Subcommand>(
             Tool::Status(args) => inspect::status(args).await,
             Tool::Explain(args) => inspect::explain(args).await,
             Tool::Plan(args) => planner::run(*args, &provider).await,
-            Tool::Pause(args) => pause::run(args, true).await,
-            Tool::Resume(args) => pause::run(args, false).await,
+            Tool::Pause(args) => pause::run(args, pause::Action::Pause).await,
+            Tool::Resume(args) => pause::run(args, pause::Action::Resume).await,
+            Tool::Retry(args) => pause::run(args, pause::Action::Retry).await,
             Tool::Node(command) => node::run(command).await,
             Tool::More(command) => run_more(command).await,
             Tool::Provider(command) => provider_check::run(command, &provider).await,

@@ -44,6 +44,14 @@ pub enum Error {
         "the cluster does not serve {0}; install the CRDs with `joiner crds | kubectl apply -f -`"
     )]
     MissingCrd(String),
+    /// The cluster lacks the CRD in which provisioning and disruption keep their records.
+    #[error(
+        "the cluster does not serve poolstates.joiner.internal, where Joiner keeps its records of each pool; install it with `joiner crds --own | kubectl apply -f -`"
+    )]
+    MissingPoolStates,
+    /// A record was not stored, because it is above the size that Joiner reads.
+    #[error("the record {0} is too large to store")]
+    RecordTooLarge(&'static str),
     /// A controller that calls the cloud was started without a provider.
     #[error("the {0} controller needs a provider")]
     NoProvider(Controller),

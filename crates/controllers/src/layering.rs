@@ -7,8 +7,12 @@ use std::{
 
 /// From the bottom up. A module may import its own layer and those below it, but no controller
 /// may import another.
-const LAYERS: [&[&str]; 4] =
-    [&["runtime", "rules"], &["simulation"], &["reconcilers"], &["inspect", "cli", "operator"]];
+const LAYERS: [&[&str]; 4] = [
+    &["runtime", "rules", "store"],
+    &["simulation"],
+    &["reconcilers"],
+    &["inspect", "cli", "operator"],
+];
 
 /// The lines of `source`, the file at `path` under `src`, that break the layering.
 fn violations<'a>(path: &str, source: &'a str) -> Vec<&'a str> {
@@ -50,7 +54,12 @@ fn files(path: PathBuf) -> Vec<PathBuf> {
 #[test]
 fn no_module_imports_a_higher_layer_or_another_controller() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
-    assert!(LAYERS[..3].concat().iter().all(|name| root.join(name).is_dir()));
+    assert!(
+        LAYERS[..3]
+            .concat()
+            .iter()
+            .all(|name| root.join(name).is_dir() || root.join(format!("{name}.rs")).is_file())
+    );
     for file in files(root.clone()) {
         let path = file.strip_prefix(&root).unwrap().to_str().unwrap();
         assert_eq!(violations(path, &fs::read_to_string(&file).unwrap()), [""; 0], "{path}");

@@ -46,6 +46,7 @@ mod rules;
 mod runtime;
 mod settings;
 mod simulation;
+mod store;
 #[cfg(test)]
 mod testing;
 

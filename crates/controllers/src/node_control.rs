@@ -95,7 +95,7 @@ impl NodeControl {
                 tracing::debug!(node = name, %requester, "the Node is already as wanted");
                 return Ok(current);
             };
-            let (params, patch) = (PatchParams::default(), kube::api::Patch::Merge(patch));
+            let (params, patch) = (PatchParams::apply("joiner"), kube::api::Patch::Merge(patch));
             let call = self.api.patch(&name, &params, &patch);
             match (
                 within(self.timeout, || format!("patch nodes {name}"), call).await,

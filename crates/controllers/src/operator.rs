@@ -18,7 +18,9 @@ use crate::{
     ClaimControl, Controller, Error, Settings,
     runtime::{
         Api, Cloud, Context, ControllerDef, Crds, Discovery, Election, Events, Leadership,
-        OnOutage, Scope, definition::Run, optional_kinds, steps, warn_of_rivals,
+        OnOutage, Scope,
+        definition::{RECORDS, Run},
+        optional_kinds, steps, warn_of_rivals,
     },
 };
 
@@ -135,6 +137,12 @@ impl Builder {
             versions = self.version.map_or_else(|| ApiVersion::ALL.to_vec(), |only| vec![only]);
             installed = discovery.installed(self.version).await?;
         }
+        // Without its records a controller would miss a pause, free a budget or buy in a loop.
+        if writes_records(&controllers)
+            && !discovery.serves(&Kind::PoolState.resource_type()).await?
+        {
+            return Err(Error::MissingPoolStates);
+        }
         let mut crds: Vec<_> =
             versions.iter().map(|version| Crds::of_version(*version, &installed)).collect();
         let mut kinds: Vec<_> = controllers.iter().flat_map(|def| def.kinds(&versions)).collect();
@@ -211,6 +219,7 @@ impl Builder {
             hooks: self.hooks,
             cluster,
             watched: kinds.clone(),
+            record_locks: Arc::default(),
             kinds,
         };
         Ok(Operator {
@@ -298,7 +307,10 @@ impl Operator {
             built_in.retain(|kind| !crds.kinds().contains(kind));
             tasks.spawn(crds.follow(Context::clone(&self.context), self.discovery.clone()));
         }
-        for kind in built_in.extract_if(.., |kind| optional_kinds::KINDS.contains(kind)) {
+        let required = writes_records(&self.controllers).then_some(Kind::PoolState);
+        let is_optional =
+            |kind: &mut Kind| optional_kinds::KINDS.contains(kind) && Some(*kind) != required;
+        for kind in built_in.extract_if(.., is_optional) {
             let (context, discovery) = (self.context.clone(), self.discovery.clone());
             tasks.spawn(async move {
                 let Context { cluster, watches, .. } = &*context;
@@ -377,12 +389,18 @@ impl Operator {
                     () = leadership.lost() => {}
                     never = run(&context) => match never {},
                 }
+                // The next leader's records are newer.
+                context.cluster.forget_unsaved();
                 if !controllers.is_empty() {
                     tracing::warn!(controllers, "lost leadership; standing by");
                 }
             }
         });
     }
+}
+
+fn writes_records(controllers: &[&ControllerDef]) -> bool {
+    controllers.iter().any(|def| def.rbac.contains(&RECORDS))
 }
 
 /// Competes for the Leases while one of the `acting` controllers has a current cache. A process in

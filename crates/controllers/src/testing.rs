@@ -55,6 +55,7 @@ impl Fixture {
             Kind::VolumeAttachment,
             Kind::NodeOverlay,
             Kind::CapacityBuffer,
+            Kind::PoolState,
         ]);
         let name = object["kind"].as_str().unwrap();
         let class = name.ends_with("NodeClass").then_some(Kind::NodeClass);
@@ -142,6 +143,16 @@ pub(crate) fn pool(name: &str, patch: Value) -> Value {
     let template = json!({"spec": {"nodeClassRef": class_ref(), "requirements": []}});
     let spec = json!({"template": template, "disruption": {"consolidateAfter": "Never"}});
     with(object("karpenter.sh/v1", "NodePool", name, json!({"spec": spec})), patch)
+}
+
+/// The PoolState of the NodePool `default`.
+pub(crate) fn state(patch: Value) -> Value {
+    object("joiner.internal/v1", "PoolState", "nodepool.default", patch)
+}
+
+/// The patch that sets one record of a [`state`].
+pub(crate) fn recorded(key: &str, value: impl ToString) -> Value {
+    json!({"spec": {"records": {key: value.to_string()}}})
 }
 
 /// A NodeClaim of the pool `default`, as provisioning creates it.

@@ -7,9 +7,9 @@ use kube::CustomResourceExt;
 use lifecycle_core::names;
 use serde_json::json;
 
-use crate::{ApiVersion, crd_rules, keys, v1, v1alpha5};
+use crate::{ApiVersion, crd_rules, keys, pool_state, v1, v1alpha5};
 
-/// The CRDs of one version's claim and pool.
+/// The CRDs of one version's claim and pool, and last that of PoolState, which both versions share.
 pub fn crds(version: ApiVersion) -> Vec<CustomResourceDefinition> {
     let label = |key: &str| format!(".metadata.labels.{}", key.replace('.', "\\."));
     let class = version.pick("nodeClassRef", "machineTemplateRef");
@@ -28,6 +28,9 @@ pub fn crds(version: ApiVersion) -> Vec<CustomResourceDefinition> {
     let cpu = column("CPU", ".status.resources.cpu");
     let memory = column("Memory", ".status.resources.memory");
     let weight = wide(integer(column("Weight", ".spec.weight")));
+    let paused = column("Paused", ".spec.paused");
+    let paused = CustomResourceColumnDefinition { type_: "boolean".into(), ..paused };
+    let state = optional_spec(finish::<pool_state::Resource>(vec![paused, age_column()]));
     match version {
         ApiVersion::V1 => {
             let pool_columns = vec![
@@ -39,13 +42,26 @@ pub fn crds(version: ApiVersion) -> Vec<CustomResourceDefinition> {
                 wide(cpu),
                 wide(memory),
             ];
-            vec![finish::<v1::NodeClaim>(claim_columns), finish::<v1::NodePool>(pool_columns)]
+            vec![
+                finish::<v1::NodeClaim>(claim_columns),
+                finish::<v1::NodePool>(pool_columns),
+                state,
+            ]
         }
         ApiVersion::V1Alpha5 => vec![
             optional_spec(finish::<v1alpha5::Machine>(claim_columns)),
             optional_spec(finish::<v1alpha5::Provisioner>(vec![cpu, memory, age_column(), weight])),
+            state,
         ],
     }
+}
+
+/// The [`crds`] of every version, each once.
+pub fn all_crds() -> Vec<CustomResourceDefinition> {
+    let mut all: Vec<_> = ApiVersion::ALL.iter().flat_map(|version| crds(*version)).collect();
+    let mut names = std::collections::BTreeSet::new();
+    all.retain(|crd| names.insert(crd.metadata.name.clone()));
+    all
 }
 
 /// The CRD of the node class `K`. If it has a status, a class is Ready until a controller says otherwise.

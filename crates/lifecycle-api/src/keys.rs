@@ -63,9 +63,9 @@ pub const AVOID_OFFERINGS: &str = "joiner/avoid-offerings";
 pub const PLANNED_PODS: &str = "joiner/planned-pods";
 /// On a claim: how many pods of each CapacityBuffer its node keeps room for, as JSON.
 pub const BUFFER_ROOM: &str = "joiner/buffer-room";
-/// Pool annotation: how long it and the pods of its failed claims must wait, as JSON.
+/// Pool record: how long it and the pods of its failed claims must wait, as JSON.
 pub const LAUNCH_BACKOFF: &str = "joiner/launch-backoff";
-/// Pool annotation: what its Nodes report where that differs from the catalogue, as JSON.
+/// Pool record: what its Nodes report where that differs from the catalogue, as JSON.
 pub const OBSERVED_TYPES: &str = "joiner/observed-types";
 /// Claim annotation: why the claim failed to launch, register, initialize or run its pods.
 pub const FAILURE: &str = "joiner/failure";
@@ -73,7 +73,7 @@ pub const FAILURE: &str = "joiner/failure";
 pub const NOMINATED_UNTIL: &str = "joiner/nominated-until";
 /// Claim annotation: the voluntary disruption in progress, as JSON.
 pub const DISRUPTION: &str = "joiner/disruption";
-/// Pool or claim annotation: why its last replacement was undone, and until when the next waits, as JSON.
+/// Pool record or claim annotation: why its last replacement was undone, and until when the next waits, as JSON.
 pub const REPLACEMENT_BACKOFF: &str = "joiner/replacement-backoff";
 /// Claim annotation: since when its node has had no workload.
 pub const EMPTY_SINCE: &str = "joiner/empty-since";
@@ -89,13 +89,13 @@ pub const METADATA_UPDATES: &str = "joiner/metadata-updates";
 pub const TEMPLATE_KEYS: &str = "joiner/template-keys";
 /// Pool annotation: `true` removes its nodes while it is above a limit.
 pub const ENFORCE_LIMITS: &str = "joiner/enforce-limits";
-/// Pool annotation: the prices of its nodes' offerings, and why its nodes were removed, as JSON.
+/// Pool record: the prices of its nodes' offerings, and why its nodes were removed, as JSON.
 pub const BILL: &str = "joiner/bill";
 /// Claim annotation: `true` if it has a lower `minValues` than its pool.
 pub const MIN_VALUES_RELAXED: &str = "karpenter.sh/nodeclaim-min-values-relaxed";
 /// Pool annotation: `delete-first` makes it delete a drifted or expired node before it launches another.
 pub const REPLACEMENT: &str = "joiner/replacement";
-/// Pool annotation: the nodes that it has deleted before their replacements, as JSON.
+/// Pool record: the nodes that it has deleted before their replacements, as JSON.
 pub const DELETED_FIRST: &str = "joiner/deleted-first";
 /// Claim annotation: the provider's notice that its instance will be interrupted, as JSON.
 pub const INTERRUPTION: &str = "joiner/interruption";
@@ -105,14 +105,25 @@ pub const MIN_SAVING: &str = "joiner/min-saving";
 pub const PRICE_CEILING: &str = "joiner/price-ceiling";
 /// Claim annotation: the move of consolidation that is to remove it, as JSON.
 pub const MOVE: &str = "joiner/move";
-/// Pool annotation: the workloads that its last moves evicted, as JSON.
+/// Pool record: the workloads that its last moves evicted, as JSON.
 pub const MOVED_WORKLOADS: &str = "joiner/moved-workloads";
 /// Claim annotation: it was bought for pods that a move evicted. Holds the cluster's pod count then.
 pub const BOUGHT_AFTER_MOVE: &str = "joiner/bought-after-move";
-/// Pool annotation: why its last move was undone, and until when the next waits, as JSON.
+/// Pool record: why its last move was undone, and until when the next waits, as JSON.
 pub const CONSOLIDATION_BACKOFF: &str = "joiner/consolidation-backoff";
 /// Claim annotation: why the last search that tried its node found no move for it.
 pub const UNCONSOLIDATABLE: &str = "joiner/unconsolidatable";
+
+/// The records in a pool's PoolState. Earlier releases kept them in its annotations.
+pub const POOL_RECORDS: [&str; 7] = [
+    BILL,
+    CONSOLIDATION_BACKOFF,
+    DELETED_FIRST,
+    LAUNCH_BACKOFF,
+    MOVED_WORKLOADS,
+    OBSERVED_TYPES,
+    REPLACEMENT_BACKOFF,
+];
 
 /// Taint key: consolidation plans to remove the Node, so the scheduler should prefer others.
 pub const CONSOLIDATION_CANDIDATE: &str = "joiner/consolidation-candidate";

@@ -36,6 +36,7 @@ mod overlay;
 mod pod;
 mod pod_wire;
 mod pool;
+mod pool_state;
 mod status;
 pub mod storage;
 pub mod v1;
@@ -54,7 +55,7 @@ pub use claim::{Claim, ClaimSpec};
 pub use class::{
     ClassKind, ClassRef, KWOKNodeClass, KWOKNodeClassSpec, NodeClass, NodeClassStatus,
 };
-pub use crds::{class_crd, crds};
+pub use crds::{all_crds, class_crd, crds};
 pub use disruption::{Disruption, DisruptionReason, Replacement};
 pub use duration::{DurationError, DurationText, parse_duration};
 pub use invalid::Invalid;
@@ -62,6 +63,7 @@ pub use node::{Node, NodeCondition};
 pub use overlay::{NodeOverlay, OverlayRejection, OverlayStatus};
 pub use pod::{HostPort, Phase, Pod, PodSpec, PodStatus, Protection};
 pub use pool::Pool;
+pub use pool_state::{PoolState, PoolStateSpec};
 pub use status::{ClaimStatus, PoolStatus};
 pub use validation::validate_requirement;
 pub use version::{ApiVersion, Key, Marker, Stage};

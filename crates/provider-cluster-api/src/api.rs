@@ -5,7 +5,8 @@ use std::time::Duration;
 use kube::{
     Api,
     api::{
-        ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, Preconditions,
+        ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams,
+        Preconditions,
     },
 };
 use lifecycle_core::Meta;
@@ -112,7 +113,8 @@ impl Kind {
     pub(crate) async fn create<T: DeserializeOwned>(&self, manifest: Value) -> Result<Option<T>> {
         let object: DynamicObject =
             serde_json::from_value(manifest).map_err(ClusterApiError::new)?;
-        let (name, params) = (object.metadata.name.as_deref().unwrap_or(""), Default::default());
+        let name = object.metadata.name.as_deref().unwrap_or("");
+        let params = PostParams { field_manager: Some("joiner".into()), ..PostParams::default() };
         let made = self.call(("create", name), "AlreadyExists", self.api.create(&params, &object));
         made.await?.map(|it| self.decode(&it)).transpose()
     }
@@ -125,7 +127,7 @@ impl Kind {
     ) -> Result<Option<T>> {
         // The UID is immutable, so the patch fails on a newer object of the same name.
         let patch = Patch::Merge(json!({"metadata": {"uid": uid, "annotations": annotations}}));
-        let params = PatchParams::default();
+        let params = PatchParams::apply("joiner");
         let patched =
             self.call(("annotate", name), "NotFound", self.api.patch(name, &params, &patch));
         patched.await?.map(|it| self.decode(&it)).transpose()

@@ -80,7 +80,7 @@ impl ClassWriter {
         }
         let patch =
             json!({"metadata": {"resourceVersion": version}, "status": {"conditions": wanted}});
-        let (patch, params) = (Patch::Merge(patch), PatchParams::default());
+        let (patch, params) = (Patch::Merge(patch), PatchParams::apply("joiner"));
         let Err(error) = with_timeout(self.api.patch_status(name, &params, &patch)).await else {
             return;
         };

@@ -9,6 +9,8 @@ pub(super) async fn all(world: &World) {
     tokio::join!(
         provision_replace_and_remove(world, V1),
         provision_replace_and_remove(world, V1ALPHA5),
+        import_a_back_off(world, V1),
+        import_a_back_off(world, V1ALPHA5),
         shrink_a_static_pool(world),
         give_up_a_launch(world),
         end_a_drain_at_its_deadline(world),
@@ -68,6 +70,19 @@ async fn provision_replace_and_remove(world: &World, version: Version) {
     };
     world.patch(version.pools, &pool, &json!({"spec": prompt})).await;
     claims_of(world, (version, &pool), 0, |_| true).await;
+}
+
+/// The back-off has ended, so disruption imports it and then drops it.
+async fn import_a_back_off(world: &World, version: Version) {
+    let (pool, key) = (format!("old-{}", version.name), "joiner/replacement-backoff");
+    let ended = json!({"reason": "ReplacementFailed", "message": "", "until": "2026-01-01T00:00:00Z", "seconds": 10, "generations": [1, null]});
+    let old = json!({"metadata": {"annotations": {key: ended.to_string()}}});
+    world.create(&with(version.pool(&pool, KWOK), old)).await;
+    let is_clean = |it: &Value| it["metadata"]["annotations"][key].is_null();
+    world.wait_for(version.pools, &pool, "to lose its record", is_clean).await;
+    let state = version.state_of(&pool);
+    until("the back-off to go", async || world.record_in(&state, key).await.is_null()).await;
+    world.delete(version.pools, &pool).await;
 }
 
 async fn shrink_a_static_pool(world: &World) {

@@ -177,7 +177,7 @@ async fn the_chart_renders_without_the_values_that_came_later() {
 #[tokio::test]
 async fn without_a_cluster_the_chart_prints_every_crd_and_protects_it() {
     let kept = json!({"helm.sh/resource-policy": "keep", "argocd.argoproj.io/sync-options": "Prune=false"});
-    for (values, count) in [("crds=null", 7), ("crds.install=true", 7), ("crds.install=false", 0)] {
+    for (values, count) in [("crds=null", 8), ("crds.install=true", 8), ("crds.install=false", 0)] {
         let mut crds = render(&format!("provider=kwok,{values}")).await;
         crds.retain(|object| object["kind"] == "CustomResourceDefinition");
         assert_eq!(crds.len(), count, "{values}");

@@ -23,8 +23,8 @@ impl Scenario for FailedLaunch {
     const CONTROLLERS: &[Controller] = &[Provisioning, Launch];
     const OTHERS: &[Controller] = &[Termination];
 
-    fn required(Version { claims, pools, .. }: Version) -> Vec<Action> {
-        let writes = [(Verb::Patch, claims), (Verb::Delete, claims), (Verb::Patch, pools)];
+    fn required(Version { claims, .. }: Version) -> Vec<Action> {
+        let writes = [(Verb::Patch, claims), (Verb::Delete, claims), (Verb::Patch, "poolstates")];
         writes.map(|(verb, resource)| Action::write(verb, resource)).into()
     }
 

@@ -82,13 +82,13 @@ impl Scenario for CalledOff {
     const CONTROLLERS: &[Controller] = &[Disruption];
     const OTHERS: &[Controller] = &[];
 
-    fn required(Version { claims, pools, .. }: Version) -> Vec<Action> {
-        let writes = [(Verb::Patch, pools), (Verb::Patch, "nodes"), (Verb::Delete, claims)];
+    fn required(Version { claims, .. }: Version) -> Vec<Action> {
+        let writes = [(Verb::Patch, "poolstates"), (Verb::Patch, "nodes"), (Verb::Delete, claims)];
         writes.map(|(verb, resource)| Action::write(verb, resource)).into()
     }
 
     fn stops_at(point: &Point, version: Version) -> bool {
-        point.writes(&[version.claims, version.pools, "nodes"])
+        point.writes(&[version.claims, version.pools, "poolstates", "nodes"])
     }
 
     async fn prepare(site: &mut Site) -> Self {

@@ -54,7 +54,8 @@ impl Scenario for PendingPod {
     }
 
     fn stops_at(point: &Point, version: Version) -> bool {
-        point.writes(&[version.claims, version.pools]) || point.is_first_call(Method::InstanceTypes)
+        point.writes(&[version.claims, version.pools, "poolstates"])
+            || point.is_first_call(Method::InstanceTypes)
     }
 
     async fn prepare(site: &mut Site) -> Self {

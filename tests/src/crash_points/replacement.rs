@@ -140,8 +140,8 @@ impl Scenario for LostReplacement {
     const CONTROLLERS: &[Controller] = &[Disruption];
     const OTHERS: &[Controller] = &[];
 
-    fn required(Version { claims, pools, .. }: Version) -> Vec<Action> {
-        [pools, "nodes", claims].map(|resource| Action::write(Verb::Patch, resource)).into()
+    fn required(Version { claims, .. }: Version) -> Vec<Action> {
+        ["poolstates", "nodes", claims].map(|resource| Action::write(Verb::Patch, resource)).into()
     }
 
     fn stops_at(point: &Point, version: Version) -> bool {
@@ -155,11 +155,10 @@ impl Scenario for LostReplacement {
     }
 
     async fn drive(&self, site: &Site, crash: &Crash<'_>) {
-        let (Version { claims, pools, .. }, old) = (site.version, &self.0.old);
+        let (claims, old) = (site.version.claims, &self.0.old);
         let is_unmarked = |it: &Value| it["metadata"]["annotations"][DISRUPTION].is_null();
         site.wait_for(claims, old, "to be restored", is_unmarked).await;
-        let pool = site.get(pools, &site.tag).await;
-        assert!(pool["metadata"]["annotations"][BACKOFF].is_string(), "no back-off on {pool}");
+        assert!(site.record(BACKOFF).await.is_object(), "{} has no back-off", site.tag);
         assert!(!is_leaving(&site.get("nodes", old).await), "{old} is still tainted");
         crash.wait_restarted("start", |_| true).await;
         self.0.assert_still_running(site).await;

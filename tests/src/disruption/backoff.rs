@@ -2,7 +2,6 @@
 
 use cloudprovider::{Error, fake::Method};
 use serde_json::{Value, json};
-use testbed::Verb;
 
 use super::replacement::{busy_machine, move_pool};
 use crate::harness::{site::*, *};
@@ -12,7 +11,7 @@ const SUCCEEDING: &str = "ReplacementsSucceeding";
 const REGION: &str = "topology.kubernetes.io/region";
 
 /// Gives the replacement of `old` a Node with `patch`, and checks that it goes and `old` stays.
-async fn assert_refused(site: &Site, (old, pod): &(String, String), patch: &Value) {
+pub(super) async fn assert_refused(site: &Site, (old, pod): &(String, String), patch: &Value) {
     let new = site.wait_new_claim(&[old]).await;
     site.create(&with(booted(&new, &site.launched(&new).await), patch.clone())).await;
     site.wait_removed(&new).await;
@@ -21,18 +20,13 @@ async fn assert_refused(site: &Site, (old, pod): &(String, String), patch: &Valu
 }
 
 /// Drifts a machine by a label that each of its replacements' Nodes has too, which it returns.
-async fn drift_by_region(site: &Site) -> ((String, String), Value) {
+pub(super) async fn drift_by_region(site: &Site) -> ((String, String), Value) {
     let old = busy_machine(site, "old", json!({})).await;
     let far = json!({"metadata": {"labels": {REGION: "far"}}});
     site.patch("nodes", &old.0, &far).await;
     let near = json!({"key": REGION, "operator": "NotIn", "values": ["far"]});
     site.edit_template(json!({"requirements": [near]})).await;
     (old, far)
-}
-
-async fn stored_backoff(site: &Site) -> Value {
-    let pool = site.get(site.version.pools, &site.tag).await;
-    serde_json::from_str(pool["metadata"]["annotations"][BACKOFF].as_str().unwrap()).unwrap()
 }
 
 #[tokio::test(start_paused = true)]
@@ -42,7 +36,7 @@ async fn a_drifted_replacement_stops_the_roll_across_a_restart_and_for_longer_ea
         let (old, far) = drift_by_region(&site).await;
         assert_refused(&site, &old, &far).await;
         let shown = site.wait_reason(pools, &site.tag, SUCCEEDING, "ReplacementDrifted").await;
-        let backoff = stored_backoff(&site).await;
+        let backoff = site.record(BACKOFF).await;
         let end = format!("the back-off ends at {}", &text(&backoff, "/until")[..19]);
         let message = text(&shown, "/message");
         assert!(message.contains("RequirementsDrifted") && message.contains(&end), "{shown}");
@@ -62,13 +56,11 @@ async fn a_drifted_replacement_stops_the_roll_across_a_restart_and_for_longer_ea
         assert_eq!(site.provider.count(Method::Create), 2);
 
         assert_refused(&site, &old, &far).await;
-        assert_eq!(stored_backoff(&site).await["seconds"], 1200);
+        assert_eq!(site.record(BACKOFF).await["seconds"], 1200);
 
         site.edit_template(json!({"requirements": []})).await;
-        let is_reset = |pool: &Value| {
-            is_true(pool, SUCCEEDING) && pool["metadata"]["annotations"][BACKOFF].is_null()
-        };
-        site.wait_for(pools, &site.tag, "to lose its back-off", is_reset).await;
+        site.wait_true(pools, &site.tag, SUCCEEDING).await;
+        until("the back-off to go", async || site.record(BACKOFF).await.is_null()).await;
     })
     .await;
 }
@@ -76,10 +68,7 @@ async fn a_drifted_replacement_stops_the_roll_across_a_restart_and_for_longer_ea
 #[tokio::test(start_paused = true)]
 async fn a_back_off_that_may_not_be_stored_holds_from_memory() {
     let site = Site::new(&simulated_world(), V1ALPHA5, "denied").await;
-    let _rule = site
-        .proxy
-        .on(|it| it.is(Verb::Patch, "provisioners") && it.subresource.is_empty())
-        .fail(403);
+    let _rule = site.proxy.on(|it| it.is_write() && it.resource == "poolstates").fail(403);
     let _joiner = site.start_all().await;
     let (old, far) = drift_by_region(&site).await;
     assert_refused(&site, &old, &far).await;
@@ -129,7 +118,7 @@ async fn a_replacement_that_expires_before_it_boots_stops_the_roll() {
     site.edit_template(json!({"requirements": [zone], "expireAfter": "3s"})).await;
     site.wait_reason("nodepools", &site.tag, SUCCEEDING, "ReplacementExpired").await;
     site.wait_for("nodes", &old, "to be untainted", |node| !is_leaving(node)).await;
-    assert_eq!(stored_backoff(&site).await["seconds"], 300);
+    assert_eq!(site.record(BACKOFF).await["seconds"], 300);
     assert!(site.evictions_of(&pod).is_empty());
 }
 

@@ -134,9 +134,7 @@ async fn a_replacement_is_not_launched_above_its_ceiling_and_its_move_is_undone(
         site.consolidate().await;
 
         site.wait_said(&old, "ConsolidationRejected", "its replacement").await;
-        let pool = site.get(site.version.pools, &site.tag).await;
-        let backoff = &pool["metadata"]["annotations"]["joiner/consolidation-backoff"];
-        assert!(backoff.as_str().unwrap().contains("\"seconds\":300"), "{backoff}");
+        assert_eq!(site.record("joiner/consolidation-backoff").await["seconds"], 300);
         assert_eq!(site.instance_ids(), ids);
         assert!(
             !is_leaving(&site.get("nodes", &old).await)

@@ -51,9 +51,8 @@ async fn a_pause_calls_off_a_requested_replacement_and_pending_pods_still_get_no
         wait_printed(&site, &format!("joiner explain {old}"), "Controls: paused, replace").await;
         wait_printed(&site, "joiner status", "Control paused: ").await;
         assert!(!is_leaving(&site.get("nodes", &old).await) && site.evictions_of(&pod).is_empty());
-        let annotations =
-            site.get(site.version.pools, pool).await["metadata"]["annotations"].take();
-        assert!(!annotations.to_string().contains("backoff"), "{annotations}");
+        let records = site.get("poolstates", &site.version.state_of(pool)).await["spec"].take();
+        assert!(!records.to_string().contains("backoff"), "{records}");
 
         printed(&site, &format!("joiner resume {pool}")).await;
         let new = site.wait_new_claim(&[&old, &bought]).await;

@@ -101,7 +101,6 @@ async fn a_full_inventory_is_replaced_in_place_one_node_at_a_time_across_a_resta
     world.wait_all("nodeclaims", 3, |claim| claim["metadata"]["labels"]["edition"] == "2").await;
     world.wait_all("pods", 3, is_running).await;
     assert_eq!(bound.fewest(), 2);
-    let has_forgotten =
-        |pool: &Value| pool["metadata"]["annotations"]["joiner/deleted-first"].is_null();
-    world.wait_for("nodepools", "default", "to forget its deletions", has_forgotten).await;
+    let deletions = async || world.record_in("nodepool.default", "joiner/deleted-first").await;
+    until("the pool to forget its deletions", async || deletions().await.is_null()).await;
 }

@@ -8,5 +8,6 @@ mod evictions;
 mod fleet;
 mod interruptions;
 mod inventory;
+mod records;
 mod repair;
 mod replacement;

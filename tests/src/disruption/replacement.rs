@@ -56,14 +56,12 @@ async fn a_failed_replacement_restores_the_node_and_the_next_one_succeeds() {
         site.wait_for("nodes", &old, "to be untainted", |node| !is_leaving(node)).await;
         site.wait_gone(site.version.claims, &to_delete).await;
 
-        let backoff = |pool: &Value| pool["metadata"]["annotations"][BACKOFF].clone();
-        assert!(backoff(&site.get(site.version.pools, &site.tag).await).is_string());
+        assert!(site.record(BACKOFF).await.is_object());
         drop(joiner);
         let _joiner = site.start_all().await;
         let new = assert_replaced(&site, &old, &pod).await;
         assert_eq!(new["metadata"]["labels"]["topology.kubernetes.io/zone"], "zone-b");
-        site.wait_for(site.version.pools, &site.tag, "to be reset", |it| backoff(it).is_null())
-            .await;
+        until("the back-off to go", async || site.record(BACKOFF).await.is_null()).await;
     })
     .await;
 }

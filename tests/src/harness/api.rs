@@ -10,6 +10,7 @@ use super::{World, text, until};
 const RESOURCES: &[(&str, &str, &str, bool)] = &[
     ("NodeClaim", "nodeclaims", "karpenter.sh/v1", false),
     ("NodePool", "nodepools", "karpenter.sh/v1", false),
+    ("PoolState", "poolstates", "joiner.internal/v1", false),
     ("NodeOverlay", "nodeoverlays", "karpenter.sh/v1alpha1", false),
     ("CapacityBuffer", "capacitybuffers", "autoscaling.x-k8s.io/v1beta1", true),
     ("Machine", "machines", "karpenter.sh/v1alpha5", false),
@@ -100,6 +101,12 @@ impl World {
         self.try_get(resource, name)
             .await
             .unwrap_or_else(|| panic!("{resource} {name} does not exist"))
+    }
+
+    /// One record of the PoolState `state`, or null.
+    pub(crate) async fn record_in(&self, state: &str, key: &str) -> Value {
+        let state = self.try_get("poolstates", state).await.unwrap_or_default();
+        serde_json::from_str(state["spec"]["records"][key].as_str().unwrap_or("null")).unwrap()
     }
 
     pub(crate) async fn list(&self, resource: &str) -> Vec<Value> {

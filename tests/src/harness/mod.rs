@@ -48,7 +48,7 @@ pub(crate) struct World {
 impl World {
     /// A control plane with all of Joiner's CRDs, to add to.
     pub(crate) fn plane() -> testbed::Builder {
-        let crds = ApiVersion::ALL.iter().flat_map(|version| lifecycle_api::crds(*version));
+        let crds = lifecycle_api::all_crds().into_iter();
         ControlPlane::builder()
             .crds(crds.chain(controllers::cli::class_crds(controllers::cli::BUILT_IN)))
     }

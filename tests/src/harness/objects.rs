@@ -47,6 +47,11 @@ pub(crate) const SIM: Class = Class("example.test", "SimNodeClass");
 pub(crate) const FAKE: Class = Class("testing.joiner.internal", "FakeNodeClass");
 
 impl Version {
+    /// The name of the PoolState of `pool`.
+    pub(crate) fn state_of(self, pool: &str) -> String {
+        format!("{}.{pool}", self.pools.trim_end_matches('s'))
+    }
+
     fn class_ref(self, Class(group, kind): Class) -> Value {
         if self == V1 {
             json!({"group": group, "kind": kind, "name": "default"})

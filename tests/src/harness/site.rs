@@ -134,6 +134,16 @@ impl Site {
         self.get(self.version.claims, name).await
     }
 
+    /// One of Joiner's records of its pool, or null.
+    pub(crate) async fn record(&self, key: &str) -> Value {
+        self.record_in(&self.version.state_of(&self.tag), key).await
+    }
+
+    pub(crate) async fn set_record(&self, key: &str, text: &str) {
+        let patch = json!({"spec": {"records": {key: text}}});
+        self.patch("poolstates", &self.version.state_of(&self.tag), &patch).await;
+    }
+
     /// Waits for the launch, and returns the provider ID.
     pub(crate) async fn launched(&self, name: &str) -> String {
         let claim = self.wait_true(self.version.claims, name, self.version.launched).await;

@@ -165,8 +165,7 @@ async fn a_buffer_keeps_its_room_and_gets_it_back_within_the_limits(crds: &str) 
         proxy.count(is_work) == writes
     })
     .await;
-    let pool = world.get("nodepools", "default").await;
-    assert!(pool["metadata"]["annotations"]["joiner/launch-backoff"].is_null(), "{pool}");
+    assert_eq!(world.record_in("nodepool.default", "joiner/launch-backoff").await, Value::Null);
     let status = world.run("joiner status").await.out;
     assert!(status.contains("default/spare has room for 2 of 2"), "{status}");
     let why = world.run(&format!("joiner explain {}", name(&claims[0]))).await.out;

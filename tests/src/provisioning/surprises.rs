@@ -139,8 +139,8 @@ async fn an_undeclared_taint_is_named_and_the_back_off_outlasts_a_restart() {
 
         site.run_pod("served", &third, json!({})).await;
         site.delete("pods", &pod).await;
-        let pool = site.wait_true(site.version.pools, &site.tag, "LaunchesSucceeding").await;
-        assert!(pool["metadata"]["annotations"]["joiner/launch-backoff"].is_null(), "{pool}");
+        site.wait_true(site.version.pools, &site.tag, "LaunchesSucceeding").await;
+        assert_eq!(site.record("joiner/launch-backoff").await, Value::Null);
     })
     .await;
 }

@@ -7,7 +7,7 @@ use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use controllers::cli::{BUILT_IN, class_crds};
-use lifecycle_api::{ApiVersion, crds};
+use lifecycle_api::all_crds;
 
 const NOTICE: &str = "Written by `cargo xtask generate`.";
 
@@ -34,8 +34,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let write_yaml = |name: &str, yaml: String| {
         args.write(&format!("charts/joiner/{name}.yaml"), &format!("# {NOTICE}\n{yaml}"))
     };
-    for crd in ApiVersion::ALL.iter().flat_map(|version| crds(*version)).chain(class_crds(BUILT_IN))
-    {
+    for crd in all_crds().into_iter().chain(class_crds(BUILT_IN)) {
         let name = format!("generated/crds/{}.{}", crd.spec.names.plural, crd.spec.group);
         write_yaml(&name, serde_saphyr::to_string(&crd)?)?;
     }

@@ -20,7 +20,6 @@ use anyhow::{Context, Result, bail, ensure};
 use fastrand::Rng;
 use futures::future::try_join_all;
 use joiner_checker::{Checker, EndState, Kind, Violation};
-use lifecycle_api::ApiVersion;
 use parking_lot::Mutex;
 use testbed::ControlPlane;
 use tokio::{
@@ -75,7 +74,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 }
 
 async fn soak(args: &Args, programs: Programs) -> Result<()> {
-    let crds = ApiVersion::ALL.iter().flat_map(|version| lifecycle_api::crds(*version));
+    let crds = lifecycle_api::all_crds().into_iter();
     let plane = ControlPlane::builder().controller_manager().scheduler();
     let plane = plane
         .crds(crds.chain(controllers::cli::class_crds(controllers::cli::BUILT_IN)))

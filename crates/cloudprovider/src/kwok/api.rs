@@ -93,7 +93,8 @@ impl Nodes {
 
     /// `None` if the name is taken.
     pub(super) async fn create(&self, manifest: &Value) -> Result<Option<Node>, KwokError> {
-        let request = self.path.create(&PostParams::default(), manifest.to_string().into_bytes());
+        let params = PostParams { field_manager: Some("joiner".into()), ..PostParams::default() };
+        let request = self.path.create(&params, manifest.to_string().into_bytes());
         unless(&["AlreadyExists"], self.send(request).await)
             .map_err(|error| KwokError::request("create a Node", &error))
     }
@@ -107,7 +108,7 @@ impl Nodes {
         let Meta { name, uid, .. } = &node.meta;
         // The UID is immutable, so the patch fails on a newer Node of the same name.
         let patch = Patch::Merge(json!({"metadata": {"uid": uid, "annotations": {key: value}}}));
-        let request = self.path.patch(name, &PatchParams::default(), &patch);
+        let request = self.path.patch(name, &PatchParams::apply("joiner"), &patch);
         unless(&["NotFound"], self.send::<IgnoredAny>(request).await)
             .map(drop)
             .map_err(|error| KwokError::request(format!("annotate the Node {name}"), &error))

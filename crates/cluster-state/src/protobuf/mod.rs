@@ -44,7 +44,8 @@ impl Kind {
             | Self::Pool(_)
             | Self::NodeClass
             | Self::NodeOverlay
-            | Self::CapacityBuffer => return None,
+            | Self::CapacityBuffer
+            | Self::PoolState => return None,
         })
     }
 

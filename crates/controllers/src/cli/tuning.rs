@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     Settings,
-    rules::consolidation::parse_percent,
+    rules::controls::parse_percent,
     runtime::{
         ControllerDef,
         definition::{Field, Flag, MIN_INTERVAL, MIN_SAVING},

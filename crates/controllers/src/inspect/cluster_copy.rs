@@ -6,7 +6,7 @@ use cluster_state::{Cached, Cluster, Kind, Object, Timeouts, Watches};
 use jiff::Timestamp;
 use lifecycle_api::{
     ApiVersion, Claim, ClaimSpec, DaemonSet, DisruptionBudget, Key, Namespace, Node, NodeOverlay,
-    Pod, Pool, Stage, keys, storage,
+    Pod, Pool, PoolState, Stage, keys, storage,
 };
 use lifecycle_core::{Meta, names};
 
@@ -26,7 +26,7 @@ const SPOT_LABELS: [(&str, &str); 3] = [
 pub struct ClusterCopy(BTreeMap<(Kind, String, String), Object>);
 
 fn kinds() -> impl Iterator<Item = Kind> {
-    [Kind::Node, Kind::Pod, Kind::DisruptionBudget, Kind::NodeOverlay]
+    [Kind::Node, Kind::Pod, Kind::DisruptionBudget, Kind::NodeOverlay, Kind::PoolState]
         .into_iter()
         .chain(FURTHER_KINDS)
 }
@@ -55,7 +55,8 @@ impl ClusterCopy {
                     tracing::warn!("{error}");
                 }
                 Err(error)
-                    if kind == Kind::NodeOverlay && matches!(error.code(), Some(403 | 404)) =>
+                    if matches!(kind, Kind::NodeOverlay | Kind::PoolState)
+                        && matches!(error.code(), Some(403 | 404)) =>
                 {
                     if Discovery::new(&client, timeouts.request)
                         .serves(&kind.resource_type())
@@ -78,6 +79,7 @@ impl ClusterCopy {
             view.pools().cloned().map(Object::Pool).collect(),
             wrapped::<Node>(&view, Object::Node),
             wrapped::<NodeOverlay>(&view, Object::NodeOverlay),
+            wrapped::<PoolState>(&view, Object::PoolState),
             wrapped::<Pod>(&view, Object::Pod),
             wrapped::<DisruptionBudget>(&view, Object::DisruptionBudget),
             wrapped::<DaemonSet>(&view, Object::DaemonSet),

@@ -7,11 +7,12 @@ use lifecycle_api::{Claim, DisruptionReason, Marker, Node, Pool, Stage, keys};
 use super::Blocker;
 use crate::rules::{
     blockers,
-    budget::BudgetUsage,
+    budget::{self, BudgetUsage},
     controls, delete_first, has_workload,
     interruption::Notice,
     limits,
-    replacement::{ReplacementBackoff, goes_regardless, replacements_of},
+    pause::{self, Pause},
+    replacement::{goes_regardless, replacements_of},
 };
 
 /// The reason for disruption that the claim's conditions show.
@@ -79,7 +80,7 @@ pub(super) fn own_blocker(
         ));
     }
     let pool = view.pool(&claim.pool_key()?).filter(|_| !reason.only_removes())?;
-    let backoff = ReplacementBackoff::stored(view, pool, &claim.meta)?;
+    let backoff = Pause::of_claim(view, pool, claim)?;
     Some(Blocker::new("ReplacementBlocked", format!("it is {reason:?}, but {backoff}"), make_room))
 }
 
@@ -102,14 +103,14 @@ pub(super) fn add_pool_blockers(
         ));
     };
     found.extend(readiness(pool));
-    if let Some(paused) = pause(pool) {
+    if let Some(paused) = pause(view, pool) {
         return found.push(paused);
     }
     let Some(reason) = due(view, claim).filter(|_| !claim.is_leaving()) else { return };
-    let backoff = ReplacementBackoff::stored(view, pool, &pool.meta);
+    let backoff = Pause::of_pool(&pause::REPLACEMENTS, view, pool);
     if let Some(it) = backoff.filter(|it| now < it.until && !reason.only_removes()) {
         let message = format!("pool {} replaces no node for now, because {it}", pool.meta.name);
-        let advice = "Fix the cause. An edit of the pool or its node class ends the back-off.";
+        let advice = "Fix the cause. To end the back-off, run joiner retry.";
         found.push(Blocker::new("ReplacementsBackingOff", message, advice));
     }
     if !blockers::is_inevitable(claim, reason, now) {
@@ -145,13 +146,15 @@ pub(super) fn add_pool_blockers(
     }
 }
 
-pub(super) fn pause(pool: &Pool) -> Option<Blocker> {
+pub(super) fn pause(view: &View, pool: &Pool) -> Option<Blocker> {
     let message = format!(
         "pool {} is paused, so none of its nodes is disrupted, expired or repaired",
         pool.meta.name
     );
-    controls::is_paused(pool)
-        .then(|| Blocker::new("Paused", message, "Run joiner resume once the incident is over."))
+    let paused = controls::is_paused(view, pool)
+        .then(|| Blocker::new("Paused", message, "Run joiner resume once the incident is over."));
+    let advice = "Wait. Joiner drops the record after 15 minutes, and disrupts no node until then.";
+    paused.or_else(|| Some(Blocker::new("RecordUnreadable", budget::hold(view, pool)?, advice)))
 }
 
 fn readiness(pool: &Pool) -> Option<Blocker> {
@@ -222,7 +225,7 @@ mod tests {
     use super::*;
     use crate::{
         inspect::claim::blockers,
-        rules::replacement::Failure,
+        rules::pause::Failure,
         testing::{self, *},
     };
 
@@ -246,8 +249,8 @@ mod tests {
     fn a_claim_that_should_be_replaced_always_has_a_blocker_that_says_what_to_wait_for() {
         let none = || json!({});
         let backoff = |failure, why| {
-            let it = ReplacementBackoff::after(None, failure, why, (0, None), NOW);
-            annotated(keys::REPLACEMENT_BACKOFF, it.annotation())
+            let it = Pause::after(None, failure, why, (0, None), NOW);
+            annotated(keys::REPLACEMENT_BACKOFF, json!(it))
         };
         let answer = |answer| {
             annotated(

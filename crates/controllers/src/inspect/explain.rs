@@ -146,7 +146,7 @@ impl Explanation {
             Object::Node(node) => this.add_node(view, node, settings),
             Object::Pool(pool) => {
                 this.add_conditions(pool.status.conditions.as_slice());
-                this.controls = controls::of(pool);
+                this.controls = controls::of(view, pool);
                 this.blockers = pool::blockers(view, pool, &usage(), now);
             }
             Object::Pod(pod) => {
@@ -192,7 +192,7 @@ impl Explanation {
                 .extend(entry(deadline, "its pods are deleted, whatever protects them"));
         }
         let pool = claim.pool_key().and_then(|key| view.pool(&key));
-        self.controls.extend(pool.into_iter().flat_map(|pool| controls::of(pool)));
+        self.controls.extend(pool.into_iter().flat_map(|pool| controls::of(view, pool)));
         self.controls.extend(
             controls::is_requested(claim, view.nodes_of(claim).next().map(|it| &**it))
                 .then_some("replace"),

@@ -100,6 +100,10 @@ impl Inspector {
         futures::future::try_join_all(listings).await?;
         for kind in optional_kinds::KINDS {
             match self.watches.refresh(kind).await {
+                // Without the states, a paused pool looks like any other.
+                Err(error) if kind == Kind::PoolState && error.code() == Some(403) => {
+                    tracing::warn!("{error}")
+                }
                 Err(error) if matches!(error.code(), Some(403 | 404)) => tracing::debug!("{error}"),
                 outcome => outcome?,
             }

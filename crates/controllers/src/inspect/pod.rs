@@ -37,9 +37,9 @@ pub(super) fn blockers(at: Snapshot<'_>, pod: &Arc<Pod>, events: &[Event]) -> Ve
         };
         return vec![Blocker::new("NotProvisionable", message, advice)];
     }
-    let mut backoffs = view.pools().filter_map(|pool| LaunchBackoff::of(pool));
+    let mut backoffs = view.pools().filter_map(|pool| LaunchBackoff::of(view, pool));
     if let Some(why) = backoffs.find_map(|it| Some(it.describe_pod(it.holds_pod(pod, now)?))) {
-        let advice = "Read the scheduler's FailedScheduling event, and fix its cause. To try again now, remove the pool's annotation joiner/launch-backoff.";
+        let advice = "Read the scheduler's FailedScheduling event, and fix its cause. To try again now, run joiner retry.";
         return vec![Blocker::new("BackingOff", why, advice)];
     }
     if let Some(found) = nomination(at, pod) {

@@ -56,10 +56,7 @@ pub(super) fn troubles(pool: &Pool) -> Vec<Blocker> {
         }
         _ => ("NoCompatibleInstanceTypes", "Loosen the pool's requirements."),
     };
-    let launches = (
-        "LaunchesFailing",
-        "Fix the cause. To end a back-off, edit the pool or remove its annotation joiner/launch-backoff.",
-    );
+    let launches = ("LaunchesFailing", "Fix the cause. To end a back-off, run joiner retry.");
     let all = [(TYPES_AVAILABLE, types), (LAUNCHES_SUCCEEDING, launches)].into_iter();
     all.filter_map(|(kind, (reason, advice))| {
         Some(Blocker::new(reason, message_of(pool, kind)?, advice))
@@ -69,7 +66,7 @@ pub(super) fn troubles(pool: &Pool) -> Vec<Blocker> {
 
 /// What would not work as the pool's author expects, as far as `catalogue` shows it.
 pub fn pool_mistakes(pool: &Pool, catalogue: Option<&Catalogue>) -> Vec<String> {
-    let mut found = crate::rules::controls::mistakes(pool);
+    let mut found = crate::rules::controls::PoolSettings::of(pool).mistakes;
     if let Some(catalogue) = catalogue {
         found.extend(crate::rules::cloud_labels::undefined(pool, catalogue));
         let is_unmet = catalogue.suitable(&pool.requirements(), &Default::default()).is_empty();
@@ -85,10 +82,12 @@ pub(super) fn smaller_nodes(pool: &Pool) -> Option<Blocker> {
 
 pub(super) fn blockers(view: &View, pool: &Pool, usage: &Usage, now: Timestamp) -> Vec<Blocker> {
     let mut found = launch_blockers(pool, usage);
-    let advice = "Fix the cause. An edit of the pool or its node class ends the back-off.";
+    let advice = "Fix the cause. To end the back-off, run joiner retry.";
     let replacements = message_of(pool, REPLACEMENTS_SUCCEEDING);
     found.extend(replacements.map(|why| Blocker::new("ReplacementsFailing", why, advice)));
     found.extend(smaller_nodes(pool));
+    let invalid = message_of(pool, ANNOTATIONS_VALID);
+    found.extend(invalid.map(|why| Blocker::new("InvalidAnnotation", why, "Fix that annotation.")));
     let advice = "Require a label that the instance types have, or add this one to the catalogue.";
     let undefined = message_of(pool, REQUIREMENTS_DEFINED);
     found.extend(undefined.map(|why| Blocker::new("UndefinedCloudLabel", why, advice)));
@@ -96,6 +95,7 @@ pub(super) fn blockers(view: &View, pool: &Pool, usage: &Usage, now: Timestamp) 
         let message = "it is above a limit that it enforces, so its nodes are being removed";
         found.push(Blocker::new("OverLimit", message, "Wait, or explain one of its nodes."));
     }
-    found.extend(disruption::pause(pool).or_else(|| disruption::pool_budget(view, pool, now)));
+    found
+        .extend(disruption::pause(view, pool).or_else(|| disruption::pool_budget(view, pool, now)));
     found
 }

@@ -129,7 +129,7 @@ impl Status {
                 ready: it.status.conditions.is_true("Ready"),
                 used: usage.of(&it.key()).normalized(),
                 limits: it.limits.normalized(),
-                controls: controls::of(it),
+                controls: controls::of(view, it),
                 bill: Bill::of(view, it),
             });
         }

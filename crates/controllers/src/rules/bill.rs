@@ -4,18 +4,20 @@ use std::collections::BTreeMap;
 
 use cluster_state::View;
 use lifecycle_api::{Catalogue, Claim, Pool, keys};
-use lifecycle_core::{Labels, Resources};
+use lifecycle_core::Resources;
 use serde::{Deserialize, Serialize};
 
 use super::{consolidation, launch::launched_offering};
+use crate::store::Record;
 
-/// Keeps the annotation far below the API server's limit.
+pub(crate) const BILL: Record<StoredBill> = Record::new(keys::BILL);
+/// Bounds the record's size.
 const MAX_PRICES: usize = 1000;
 
 /// How many nodes were removed, by reason.
 pub(crate) type Removals = BTreeMap<String, u64>;
 
-/// The annotation `joiner/bill`. It lets a process without the provider show prices.
+/// A pool's prices and removals. It lets a process without the provider show prices.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct StoredBill {
@@ -26,9 +28,8 @@ pub(crate) struct StoredBill {
 }
 
 impl StoredBill {
-    pub(crate) fn of(pool: &Pool) -> Self {
-        serde_json::from_str(pool.meta.annotations.get(keys::BILL).unwrap_or_default())
-            .unwrap_or_default()
+    pub(crate) fn of(view: &View, pool: &Pool) -> Self {
+        BILL.of_pool(view, pool).ok().unwrap_or_default()
     }
 
     /// An offering that `catalogue` does not list keeps its last price.
@@ -38,7 +39,7 @@ impl StoredBill {
         catalogue: Option<&Catalogue>,
         more: &Removals,
     ) -> Self {
-        let Self { prices: known, mut removed } = Self::of(pool);
+        let Self { prices: known, mut removed } = Self::of(view, pool);
         let used: BTreeMap<_, _> =
             view.claims_in(&pool.key()).filter_map(|it| Some((offering_of(it)?, it))).collect();
         let prices = used.into_iter().filter_map(|(offering, claim)| {
@@ -59,12 +60,6 @@ fn offering_of(claim: &Claim) -> Option<String> {
     Some(launched_offering(claim)?.to_string())
 }
 
-/// Whether two versions of a pool's annotations are equal but for its bill, on which nothing depends.
-pub(crate) fn is_all_that_differs(a: &Labels, b: &Labels) -> bool {
-    let is_other = |(key, _): &(&str, &str)| *key != keys::BILL;
-    a.iter().filter(is_other).eq(b.iter().filter(is_other))
-}
-
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Bill {
@@ -79,7 +74,7 @@ pub(crate) struct Bill {
 
 impl Bill {
     pub(crate) fn of(view: &View, pool: &Pool) -> Self {
-        let StoredBill { prices, removed } = StoredBill::of(pool);
+        let StoredBill { prices, removed } = StoredBill::of(view, pool);
         let mut bill = Self { removed, ..Self::default() };
         let (mut allocatable, mut requests) = (Resources::new(), Resources::new());
         for claim in view.claims_in(&pool.key()) {
@@ -140,7 +135,7 @@ mod tests {
             json!(stored.prices),
             json!({"spot small in zone-a": 0.04, "spot retired in zone-a": 1.0})
         );
-        fixture.put(pool("default", annotated(keys::BILL, json!(stored))));
+        fixture.put(state(recorded(keys::BILL, json!(stored))));
         let expected = json!({
             "pricePerHour": 1.08, "unpricedNodes": 1, "requested": {"cpu": 0.5, "memory": 0.0},
             "removed": {"Drifted": 1, "Empty": 3},

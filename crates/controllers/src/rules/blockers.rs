@@ -40,7 +40,7 @@ pub(crate) fn any(
 
 /// Says that the claim's pool is paused, if it is.
 pub(crate) fn pause(view: &View, claim: &Claim) -> Option<String> {
-    let pool = view.pool(&claim.pool_key()?).filter(|pool| controls::is_paused(pool))?;
+    let pool = view.pool(&claim.pool_key()?).filter(|pool| controls::is_paused(view, pool))?;
     Some(format!("pool {} is paused", pool.meta.name))
 }
 

@@ -9,6 +9,8 @@ use lifecycle_api::{ApiVersion, Claim, DisruptionReason, Node, Pool, Stage, keys
 
 use super::{
     controls, delete_first,
+    moves::MOVED_WORKLOADS,
+    pause,
     replacement::{is_marked, replacements_of},
 };
 use crate::{hash::HashSet, runtime::stored_time_left};
@@ -21,6 +23,8 @@ pub(crate) struct BudgetUsage {
     pub(crate) spent: usize,
     /// The same without those that are only not Ready.
     leaving: usize,
+    /// Whether the pool is paused, or has a record that cannot be read.
+    is_held: bool,
 }
 
 impl BudgetUsage {
@@ -34,7 +38,12 @@ impl BudgetUsage {
             leaving += usize::from(is_leaving);
             spent += usize::from(is_leaving || !view.nodes_of(claim).any(|it| it.is_ready()));
         }
-        Self { base: claims.len() + missing - count_replacements(&claims), spent, leaving }
+        Self {
+            base: claims.len() + missing - count_replacements(&claims),
+            spent,
+            leaving,
+            is_held: hold(view, pool).is_some(),
+        }
     }
 
     pub(crate) fn allowance(
@@ -43,7 +52,7 @@ impl BudgetUsage {
         reason: DisruptionReason,
         now: Timestamp,
     ) -> Result<usize, String> {
-        allowance(pool, reason, self.base, now)
+        if self.is_held { Ok(0) } else { allowance(pool, reason, self.base, now) }
     }
 
     /// `node` may leave if the allowance is greater than this. A node that is not Ready has its
@@ -84,17 +93,39 @@ impl BudgetUsage {
     }
 }
 
-/// Says why no node of the pool may be disrupted for `reason` now, however many it has.
-pub(crate) fn closed(pool: &Pool, reason: DisruptionReason, now: Timestamp) -> Option<String> {
+/// The key of a record that disruption relies on and cannot read, with the cause.
+pub(crate) fn unreadable(view: &View, pool: &Pool) -> Option<(&'static str, String)> {
+    let all = [
+        (keys::DELETED_FIRST, delete_first::DELETIONS.of_pool(view, pool).error()),
+        (keys::REPLACEMENT_BACKOFF, pause::REPLACEMENTS.of_pool(view, pool).error()),
+        (keys::CONSOLIDATION_BACKOFF, pause::MOVES.of_pool(view, pool).error()),
+        (keys::MOVED_WORKLOADS, MOVED_WORKLOADS.of_pool(view, pool).error()),
+    ];
+    all.into_iter().find_map(|(key, why)| Some((key, why?)))
+}
+
+/// Says why no node of the pool may be disrupted, whatever its budgets are.
+pub(crate) fn hold(view: &View, pool: &Pool) -> Option<String> {
     let name = &pool.meta.name;
-    match allowance(pool, reason, 1, now) {
-        _ if controls::is_paused(pool) => Some(format!("pool {name} is paused")),
+    let paused = controls::is_paused(view, pool).then(|| format!("pool {name} is paused"));
+    paused.or_else(|| unreadable(view, pool).map(|(_, why)| format!("in pool {name}, {why}")))
+}
+
+/// Says why no node of the pool may be disrupted for `reason` now, however many it has.
+pub(crate) fn closed(
+    view: &View,
+    pool: &Pool,
+    reason: DisruptionReason,
+    now: Timestamp,
+) -> Option<String> {
+    let name = &pool.meta.name;
+    hold(view, pool).or_else(|| match allowance(pool, reason, 1, now) {
         Ok(1..) => None,
         Ok(0) => {
             Some(format!("the budgets of pool {name} allow no disruption of {reason:?} nodes now"))
         }
         Err(why) => Some(format!("pool {name} has an invalid budget: {why}")),
-    }
+    })
 }
 
 /// How many of `claims` replace one of the others.
@@ -129,9 +160,6 @@ fn allowance(
     nodes: usize,
     now: Timestamp,
 ) -> Result<usize, String> {
-    if controls::is_paused(pool) {
-        return Ok(0);
-    }
     let is_emptiness = reason == DisruptionReason::Empty;
     // A Provisioner has no budgets, but must not lose all its working nodes at once either.
     if pool.version == ApiVersion::V1Alpha5 {

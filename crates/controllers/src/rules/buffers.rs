@@ -5,12 +5,12 @@ use std::{collections::BTreeMap, time::Duration};
 
 use lifecycle_api::{CapacityBuffer, Claim, keys};
 use lifecycle_core::{Meta, text::first_few};
-use serde_json::json;
 
 use super::planned_pods;
 use crate::{
     Settings,
     runtime::{Snapshot, age},
+    store::Record,
 };
 
 /// No UID starts like this.
@@ -19,21 +19,18 @@ const ID_PREFIX: &str = "room-";
 /// The annotation `joiner/buffer-room`: a number of pods for each buffer's `namespace/name`.
 pub(crate) type Room = BTreeMap<String, usize>;
 
+const ROOM: Record<Room> = Record::new(keys::BUFFER_ROOM);
+
 pub(crate) fn holds_room(claim: &Claim) -> bool {
     claim.meta.annotations.contains(keys::BUFFER_ROOM)
 }
 
 pub(crate) fn room_of(claim: &Claim) -> Room {
-    let stored = claim.meta.annotations.get(keys::BUFFER_ROOM);
-    stored.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+    ROOM.on(&claim.meta).ok().unwrap_or_default()
 }
 
 pub(crate) fn store_room(claim: &mut Meta, room: &Room) {
-    if room.is_empty() {
-        claim.annotations.remove(keys::BUFFER_ROOM);
-    } else {
-        claim.annotations.set(keys::BUFFER_ROOM, json!(room).to_string());
-    }
+    ROOM.set(claim, Some(room).filter(|it| !it.is_empty()));
 }
 
 /// Why the claim's node is not removed to save money, if buffers are the reason.

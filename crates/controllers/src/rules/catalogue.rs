@@ -10,7 +10,10 @@ use lifecycle_core::{Labels, Resources, names};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::runtime::age;
+use crate::{
+    runtime::age,
+    store::{Record, clamp},
+};
 
 /// What the kubelet itself measures. A device plugin's count may dip for a while, so it is not learnt.
 const RESOURCES: [&str; 4] = ["cpu", "memory", "ephemeral-storage", "pods"];
@@ -20,7 +23,9 @@ const TOLERANCE: f64 = 1.02;
 /// A type that has had no Node for this long gets another chance to be as large as it is listed.
 const KEPT_FOR: Duration = Duration::from_hours(24);
 
-/// The annotation `joiner/observed-types`.
+pub(crate) const OBSERVED_TYPES: Record<ObservedTypes> = Record::new(keys::OBSERVED_TYPES);
+
+/// What a pool has learnt from its Nodes.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct ObservedTypes {
@@ -72,8 +77,8 @@ fn with_overlays(view: &View, pool: &Pool, listed: &Catalogue) -> Catalogue {
 }
 
 impl ObservedTypes {
-    pub(crate) fn of(pool: &Pool) -> Option<Self> {
-        serde_json::from_str(pool.meta.annotations.get(keys::OBSERVED_TYPES)?).ok()
+    pub(crate) fn of(view: &View, pool: &Pool) -> Option<Self> {
+        OBSERVED_TYPES.of_pool(view, pool).ok()
     }
 
     /// What the pool should store now, given the catalogue as its provider lists it.
@@ -84,10 +89,12 @@ impl ObservedTypes {
         now: Timestamp,
     ) -> Option<Self> {
         let of = configuration(view, pool);
-        let mut this = match Self::of(pool) {
+        let mut this = match Self::of(view, pool) {
             Some(stored) if stored.of == of => stored,
             stored => Self { of, since: stored.map(|_| now), types: BTreeMap::new() },
         };
+        let times = this.types.values_mut().map(|it| &mut it.seen).chain(&mut this.since);
+        times.for_each(|time| clamp(time, Duration::ZERO, now));
         let (mut newest, mut has_older) = (BTreeMap::new(), false);
         for claim in view.claims_in(&pool.key()) {
             let is_older = this
@@ -174,7 +181,7 @@ pub(crate) fn corrected(view: &View, pool: &Key, listed: &Catalogue) -> Catalogu
     let Some(pool) = view.pool(pool) else { return listed.clone() };
     let (of, expected) = (configuration(view, pool), with_overlays(view, pool, listed));
     let alike = view.pools().filter(|it| it.template.class == pool.template.class);
-    let records = alike.filter_map(|it| ObservedTypes::of(it)).filter(|it| it.of == of);
+    let records = alike.filter_map(|it| ObservedTypes::of(view, it)).filter(|it| it.of == of);
     let mut observed: Vec<_> = records.flat_map(|it| it.types).collect();
     if observed.is_empty() {
         return expected;
@@ -200,7 +207,7 @@ pub(crate) fn corrected(view: &View, pool: &Key, listed: &Catalogue) -> Catalogu
 /// One phrase for each resource of which a type's Nodes have clearly less than it lists.
 pub(crate) fn shortfalls(view: &View, pool: &Pool, listed: &Catalogue) -> Vec<String> {
     let (expected, mut found) = (with_overlays(view, pool, listed), Vec::new());
-    for (name, observed) in ObservedTypes::of(pool).unwrap_or_default().types {
+    for (name, observed) in ObservedTypes::of(view, pool).unwrap_or_default().types {
         let promised = expected.get(&name).map(InstanceType::allocatable).unwrap_or_default();
         for (resource, real) in observed.allocatable.entries() {
             let promised = promised.amount(resource);
@@ -234,7 +241,7 @@ mod tests {
             fixture.snapshot(|at| ObservedTypes::updated(at.view, &stored, listed, at.now));
         let patch = wanted.as_ref().map(|it| annotated(keys::OBSERVED_TYPES, json!(it)));
         fixture.put(pool("default", patch.unwrap_or(json!({}))));
-        wanted != ObservedTypes::of(&stored)
+        wanted != ObservedTypes::of(&fixture.cluster.view(), &stored)
     }
 
     fn amount(fixture: &Fixture, pool: &str, listed: &Catalogue, of: [&str; 2]) -> String {

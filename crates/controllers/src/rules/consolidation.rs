@@ -7,7 +7,12 @@ use jiff::Timestamp;
 use lifecycle_api::{Catalogue, Claim, DisruptionReason, Node, Pod, Pool, Stage, keys};
 use lifecycle_core::{Labels, Resources, names};
 
-use super::{blockers, pods_of, replacement::ReplacementBackoff};
+use super::{
+    blockers,
+    controls::PoolSettings,
+    pause::{self, Pause},
+    pods_of,
+};
 use crate::Settings;
 
 /// How long a node's pods must be unchanged; `None` if the pool does not repack.
@@ -16,20 +21,8 @@ pub(crate) fn delay(pool: &Pool, settings: &Settings) -> Option<Duration> {
     after.map(|after| after.max(settings.min_consolidate_after))
 }
 
-/// A bare number is refused, because 0.2 could mean 20% or 0.2%.
-pub(crate) fn parse_percent(text: &str) -> Result<f64, String> {
-    let number = text.trim().strip_suffix('%').and_then(|it| it.trim().parse::<f64>().ok());
-    let share = number.filter(|it| (0.0..=100.0).contains(it)).map(|it| it / 100.0);
-    share.ok_or_else(|| "write a percentage from 0% to 100%, such as 15%".into())
-}
-
 pub(crate) fn min_saving(pool: &Pool, settings: &Settings) -> Result<f64, String> {
-    let Some(text) = pool.meta.annotations.get(keys::MIN_SAVING) else {
-        return Ok(settings.min_saving);
-    };
-    parse_percent(text).map_err(|why| {
-        format!("the annotation {} of pool {} is {text:?}; {why}", keys::MIN_SAVING, pool.meta.name)
-    })
+    PoolSettings::of(pool).min_saving.unwrap_or(Ok(settings.min_saving))
 }
 
 /// Why none of the pool's nodes is consolidated now, budgets apart.
@@ -48,7 +41,7 @@ pub(crate) fn pool_hold(
     if pool.meta.is_deleting() || pool.validate().is_err() {
         return Some(format!("pool {name} is invalid or is being deleted"));
     }
-    let backoff = ReplacementBackoff::of_moves(view, pool).filter(|it| now < it.until);
+    let backoff = Pause::of_pool(&pause::MOVES, view, pool).filter(|it| now < it.until);
     let backoff = backoff.map(|it| format!("the last move in pool {name} was undone: {it}"));
     min_saving(pool, settings).err().or(backoff)
 }

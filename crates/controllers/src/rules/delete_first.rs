@@ -11,31 +11,23 @@ use lifecycle_api::{Claim, DisruptionReason, Key, Marker, Pod, Pool, Stage, keys
 use serde::{Deserialize, Serialize};
 
 use super::{
+    controls::PoolSettings,
+    generations::{Generations, generations, is_edited},
     moves::workload_of,
+    pause::{self, Failure, Pause},
     pods_of,
-    replacement::{
-        Failure, Generations, ReplacementBackoff, generations, is_edited, is_marked,
-        replacements_of,
-    },
+    replacement::{is_marked, replacements_of},
 };
 use crate::{
     hash::HashSet,
     runtime::{stored_time_left, time_left},
+    store::{Record, clamp},
 };
 
 /// How long a workload's controller may take to create the successor of an evicted pod.
 const CONTROLLER_LAG: Duration = Duration::from_mins(1);
 
-pub(crate) fn is_set(pool: &Pool) -> Result<bool, String> {
-    match pool.meta.annotations.get(keys::REPLACEMENT).map(str::trim) {
-        Some("delete-first") => Ok(true),
-        Some("launch-first") | None => Ok(false),
-        Some(other) => Err(format!(
-            "the annotation {} is {other:?}, and is ignored; write delete-first or launch-first",
-            keys::REPLACEMENT
-        )),
-    }
-}
+pub(crate) const DELETIONS: Record<Deletions> = Record::new(keys::DELETED_FIRST);
 
 /// Whether the claim has been chosen for disruption and waits for no replacement.
 pub(crate) fn applies(view: &View, claim: &Claim) -> bool {
@@ -47,7 +39,7 @@ pub(crate) fn applies(view: &View, claim: &Claim) -> bool {
 pub(crate) fn applies_for(view: &View, claim: &Claim, reason: DisruptionReason) -> bool {
     let pool = claim.pool_key().and_then(|key| view.pool(&key));
     matches!(reason, DisruptionReason::Drifted | DisruptionReason::Expired)
-        && pool.is_some_and(|pool| is_set(pool) == Ok(true))
+        && pool.is_some_and(|pool| PoolSettings::of(pool).deletes_first)
 }
 
 #[derive(Serialize, Deserialize)]
@@ -57,7 +49,7 @@ struct Deletion {
     workloads: BTreeMap<String, usize>,
 }
 
-/// The annotation `joiner/deleted-first`.
+/// The nodes that a pool has deleted before their replacements.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Deletions {
     /// When the first node was deleted under these generations of the pool and its class.
@@ -84,13 +76,15 @@ fn is_short(view: &View, Deletion { at, workloads }: &Deletion, now: Timestamp) 
 }
 
 impl Deletions {
-    fn of(pool: &Pool) -> Option<Self> {
-        serde_json::from_str(pool.meta.annotations.get(keys::DELETED_FIRST)?).ok()
+    pub(crate) fn clamped(mut self, now: Timestamp) -> Self {
+        let times = self.claims.values_mut().map(|it| &mut it.at).chain([&mut self.since]);
+        times.for_each(|time| clamp(time, Duration::ZERO, now));
+        self
     }
 
-    /// The pool's annotation once `claim` is deleted.
-    pub(crate) fn annotation(view: &View, pool: &Pool, claim: &Claim, now: Timestamp) -> String {
-        let (since, mut claims) = match Self::of(pool) {
+    /// The pool's record once `claim` is deleted.
+    pub(crate) fn with(view: &View, pool: &Pool, claim: &Claim, now: Timestamp) -> Self {
+        let (since, mut claims) = match DELETIONS.of_pool(view, pool).ok() {
             Some(it) if is_edited(view, pool, it.generations) => (now, it.claims),
             Some(it) => (it.since, it.claims),
             None => (now, BTreeMap::new()),
@@ -104,13 +98,13 @@ impl Deletions {
         let workloads = ids.into_iter().map(|id| (id.into(), count_bound(view, id)));
         claims
             .insert(claim.meta.name.clone(), Deletion { at: now, workloads: workloads.collect() });
-        serde_json::json!(Self { since, generations: generations(view, pool), claims }).to_string()
+        Self { since, generations: generations(view, pool), claims }
     }
 }
 
 /// How many of the pool's nodes are gone and not replaced yet.
 pub(crate) fn missing(view: &View, pool: &Pool, now: Timestamp) -> usize {
-    let Some(Deletions { claims, .. }) = Deletions::of(pool) else { return 0 };
+    let Some(Deletions { claims, .. }) = DELETIONS.of_pool(view, pool).ok() else { return 0 };
     if let Some(replicas) = pool.replicas {
         let present = view.claims_in(&pool.key()).filter(|it| it.has_reached(Stage::Initialized));
         return replicas.saturating_sub(present.count());
@@ -127,14 +121,15 @@ pub(crate) fn has_ended(view: &View, pool: &Pool, now: Timestamp) -> bool {
 }
 
 /// A claim that was made since the deletions began and should itself be replaced, with why. The
-/// roll would never end. One that was made before the last back-off ended has been paid for by that.
+/// roll would never end. Ignore claims created before the last back-off ended.
 pub(crate) fn failed_successor<'a>(
     view: &'a View,
     pool: &Pool,
     now: Timestamp,
 ) -> Option<(&'a Arc<Claim>, Failure)> {
-    let deletions = Deletions::of(pool).filter(|it| !is_edited(view, pool, it.generations))?;
-    let ended = ReplacementBackoff::stored(view, pool, &pool.meta).map(|it| it.until);
+    let deletions =
+        DELETIONS.of_pool(view, pool).ok().filter(|it| !is_edited(view, pool, it.generations))?;
+    let ended = Pause::of_pool(&pause::REPLACEMENTS, view, pool).map(|it| it.until);
     let since =
         ended.filter(|end| *end <= now).map_or(deletions.since, |end| end.max(deletions.since));
     let is_new = |it: &&Arc<Claim>| {

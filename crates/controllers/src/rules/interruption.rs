@@ -9,7 +9,7 @@ use lifecycle_api::{Claim, OfferingId, keys};
 use serde::{Deserialize, Serialize};
 
 use super::{launch::launched_offering, pods_of};
-use crate::runtime::age;
+use crate::{runtime::age, store::Record};
 
 /// From this long before the deadline, no budget and no protection holds up the replacement.
 const IMMINENT: Duration = Duration::from_hours(1);
@@ -20,6 +20,8 @@ const LONG_DRAIN: Duration = Duration::from_mins(15);
 
 /// Longer than Kubernetes takes to notice that a machine has stopped.
 const OUTLIVED_AFTER: Duration = Duration::from_mins(2);
+
+pub(crate) const NOTICE: Record<Notice> = Record::new(keys::INTERRUPTION);
 
 /// The annotation `joiner/interruption`.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -32,7 +34,7 @@ pub(crate) struct Notice {
 
 impl Notice {
     pub(crate) fn of(claim: &Claim) -> Option<Self> {
-        serde_json::from_str(claim.meta.annotations.get(keys::INTERRUPTION)?).ok()
+        NOTICE.on(&claim.meta).ok()
     }
 
     /// The stored notice, unless the node has outlived it.

@@ -1,11 +1,15 @@
 //! Which offerings suit a claim, and what a launch records on it.
 
+use std::time::Duration;
+
 use cloudprovider::Instance;
 use jiff::Timestamp;
 use lifecycle_api::{
     ApiVersion, Catalogue, Choice, Claim, InstanceType, Offering, OfferingId, Stage, keys,
 };
 use lifecycle_core::{Labels, Requirements, names};
+
+use crate::store::{Record, clamp};
 
 /// The meaning of `joiner/launch-attempt`, which depends on whether the claim names an instance.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -18,7 +22,9 @@ pub(crate) enum LaunchAttempt {
 
 impl LaunchAttempt {
     pub(crate) fn of(claim: &Claim) -> Option<Self> {
-        let time = claim.annotated_time(keys::LAUNCH_ATTEMPT)?;
+        let mut time = claim.annotated_time(keys::LAUNCH_ATTEMPT)?;
+        // No attempt begins after the deletion, and termination waits for the last one to settle.
+        claim.meta.deleted.inspect(|deleted| clamp(&mut time, Duration::ZERO, *deleted));
         let is_recorded = claim.provider_id().is_some();
         Some(if is_recorded { Self::FirstMissed(time) } else { Self::CreateBegan(time) })
     }
@@ -31,7 +37,7 @@ impl LaunchAttempt {
 
 /// The offering that the claim's last create call asked for.
 pub(crate) fn tried_offering(claim: &Claim) -> Option<OfferingId> {
-    serde_json::from_str(claim.meta.annotations.get(keys::OFFERING)?).ok()
+    Record::new(keys::OFFERING).on(&claim.meta).ok()
 }
 
 /// The offering that the claim's instance was launched from.
@@ -43,8 +49,7 @@ pub(crate) fn launched_offering(claim: &Claim) -> Option<OfferingId> {
 
 /// The offerings that launch tries only after all others, because earlier claims failed on them.
 pub(crate) fn avoided_offerings(claim: &Claim) -> Vec<OfferingId> {
-    let recorded = claim.meta.annotations.get(keys::AVOID_OFFERINGS);
-    recorded.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+    Record::new(keys::AVOID_OFFERINGS).on(&claim.meta).ok().unwrap_or_default()
 }
 
 /// The offerings that a claim could be launched as, the cheapest first.

@@ -7,12 +7,15 @@ use std::{collections::BTreeMap, time::Duration};
 
 use cluster_state::View;
 use jiff::Timestamp;
-use lifecycle_api::{NodeClass, OfferingId, Pod, Pool, keys};
+use lifecycle_api::{OfferingId, Pod, Pool, keys};
 use lifecycle_core::text::one_line;
 use serde::{Deserialize, Serialize};
 
-use super::planned_pods::id_of;
-use crate::runtime::age;
+use super::{generations::generations, planned_pods::id_of};
+use crate::{
+    runtime::age,
+    store::{Record, clamp},
+};
 
 const FIRST_WAIT: Duration = Duration::from_secs(5);
 const LONGEST_WAIT: Duration = Duration::from_mins(15);
@@ -23,11 +26,13 @@ const FREE_TRIES: u32 = 4;
 /// No wait is longer. Failures are forgotten after twice as long.
 const DAY: Duration = Duration::from_hours(24);
 const AVOID_FOR: Duration = Duration::from_hours(1);
-/// These bound the annotation's size. Pods beyond the limit still wait with their pool.
+/// These bound the record's size. Pods beyond the limit still wait with their pool.
 const MAX_PODS: usize = 500;
 const MAX_AVOIDED: usize = 32;
 
-/// The annotation `joiner/launch-backoff`.
+pub(crate) const LAUNCH_BACKOFF: Record<LaunchBackoff> = Record::new(keys::LAUNCH_BACKOFF);
+
+/// The waits of a pool and of its claims' pods.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct LaunchBackoff {
@@ -87,8 +92,8 @@ pub(crate) struct Failure {
 }
 
 fn generation(view: &View, pool: &Pool) -> i64 {
-    let class = pool.template.class.as_ref().and_then(|it| view.get::<NodeClass>("", &it.name));
-    pool.meta.generation.saturating_add(class.map_or(0, |class| class.meta.generation))
+    let (own, class) = generations(view, pool);
+    own.saturating_add(class.unwrap_or(0))
 }
 
 /// `first`, doubled for each failure after the first one.
@@ -98,16 +103,22 @@ fn end(now: Timestamp, first: Duration, failures: u32, longest: Duration) -> Tim
 }
 
 impl LaunchBackoff {
-    pub(crate) fn of(pool: &Pool) -> Option<Self> {
-        serde_json::from_str(pool.meta.annotations.get(keys::LAUNCH_BACKOFF)?).ok()
+    pub(crate) fn of(view: &View, pool: &Pool) -> Option<Self> {
+        LAUNCH_BACKOFF.of_pool(view, pool).ok()
     }
 
-    /// What is left of `stored` after edits and the passing of time.
-    pub(crate) fn current(stored: Option<Self>, view: &View, pool: &Pool, now: Timestamp) -> Self {
-        let generation = generation(view, pool);
+    /// What is left of the pool's record after edits and the passing of time.
+    pub(crate) fn current(view: &View, pool: &Pool, now: Timestamp) -> Self {
+        let (stored, generation) = (Self::of(view, pool), generation(view, pool));
         let stored =
             stored.filter(|it| it.generation == generation && age(it.until, now) < DAY * 2);
         let mut this = stored.unwrap_or(Self { generation, ..Self::default() });
+        let longest = |first, failures| age(now, end(now, first, failures, DAY)).max(LONGEST_WAIT);
+        clamp(&mut this.until, longest(FIRST_WAIT, this.failures), now);
+        for pod in this.pods.values_mut() {
+            let first = if pod.is_refused { REFUSED_WAIT } else { FIRST_WAIT };
+            clamp(&mut pod.until, longest(first, pod.failures), now);
+        }
         if this.failures == 0 && age(this.until, now) >= AVOID_FOR {
             this.avoid.clear();
         }

@@ -4,7 +4,7 @@ use cluster_state::View;
 use lifecycle_api::{Catalogue, Claim, Key, Node, Pool, Stage, keys};
 use lifecycle_core::{Quantity, Resources};
 
-use super::{controls, launch::suitable_offerings};
+use super::{controls::PoolSettings, launch::suitable_offerings};
 use crate::{hash::HashMap, runtime::Scope};
 
 /// The capacity of the claim's machine, as far as it is known.
@@ -16,7 +16,7 @@ fn capacity_of(view: &View, claim: &Claim) -> Resources {
 
 /// Whether the pool enforces its limits, and is above one without the nodes that are leaving.
 pub(crate) fn must_shrink(view: &View, pool: &Pool) -> bool {
-    controls::enforces_limits(pool) && {
+    PoolSettings::of(pool).enforces_limits && {
         let mut totals = view.totals(&pool.key());
         totals.capacity.set(keys::NODES, Quantity::whole(totals.nodes));
         pool.limits.entries().any(|(name, limit)| totals.capacity.amount(name) > *limit)
@@ -42,7 +42,7 @@ pub(crate) fn is_surplus(
         (share(claim), view.claims_in(&pool.key()).filter(|it| it.meta.uid != claim.meta.uid));
     let mut used = own.clone();
     others.filter(|it| !it.is_leaving() && !is_going(it)).for_each(|it| used.add(&share(it)));
-    controls::enforces_limits(pool)
+    PoolSettings::of(pool).enforces_limits
         && pool
             .limits
             .entries()

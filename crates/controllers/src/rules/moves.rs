@@ -15,6 +15,7 @@ use super::{planned_pods::id_of, pods_of};
 use crate::{
     hash::HashMap,
     runtime::{stored_time_left, time_left},
+    store::Record,
 };
 
 /// How long after a move a node for one of its workloads counts as bought because of it.
@@ -22,6 +23,9 @@ const AFTERMATH: Duration = Duration::from_mins(15);
 const MAX_WORKLOADS: usize = 1000;
 /// How long a move's first pods have for their successors to be bound, at least and at most.
 const HEAD_START: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(40));
+
+const MOVE: Record<StoredMove> = Record::new(keys::MOVE);
+pub(crate) const MOVED_WORKLOADS: Record<MovedWorkloads> = Record::new(keys::MOVED_WORKLOADS);
 
 /// The annotation `joiner/move`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -70,12 +74,11 @@ impl PlannedClaim {
 
 impl StoredMove {
     pub(crate) fn of(claim: &Claim) -> Option<Self> {
-        let stored = serde_json::from_str(claim.meta.annotations.get(keys::MOVE)?).ok();
-        stored.filter(|_| claim.meta.annotations.contains(keys::DISRUPTION))
+        MOVE.on(&claim.meta).ok().filter(|_| claim.meta.annotations.contains(keys::DISRUPTION))
     }
 
     pub(crate) fn store(&self, claim: &mut Claim) {
-        claim.meta.annotations.set(keys::MOVE, serde_json::json!(self).to_string());
+        MOVE.set(&mut claim.meta, Some(self));
     }
 
     /// The claims of the move `id`, each with its part of the move.
@@ -112,7 +115,7 @@ impl StoredMove {
     }
 }
 
-/// The annotation `joiner/moved-workloads`: for each workload that a move evicted pods of, how many
+/// For each workload that a move evicted pods of, how many
 /// pods it had then, and when that was.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct MovedWorkloads(BTreeMap<String, (usize, Timestamp)>);
@@ -131,21 +134,23 @@ fn replicas(view: &View) -> HashMap<&str, usize> {
 }
 
 impl MovedWorkloads {
-    fn of(pool: &Pool, now: Timestamp) -> Self {
-        let text = pool.meta.annotations.get(keys::MOVED_WORKLOADS).unwrap_or_default();
-        let mut stored: Self = serde_json::from_str(text).unwrap_or_default();
-        stored.0.retain(|_, (_, at)| time_left(*at, AFTERMATH, now).is_some());
+    fn of(view: &View, pool: &Pool, now: Timestamp) -> Self {
+        let mut stored = MOVED_WORKLOADS.of_pool(view, pool).ok().unwrap_or_default();
+        // A time far ahead would never pass.
+        stored.0.retain(|_, (_, at)| {
+            time_left(*at, AFTERMATH, now).is_some_and(|it| it < 2 * AFTERMATH)
+        });
         stored
     }
 
-    /// The pool's annotation once `pods` are being moved.
-    pub(crate) fn annotation<'a>(
+    /// The pool's record once `pods` are being moved.
+    pub(crate) fn with<'a>(
         view: &View,
         pool: &Pool,
         pods: impl Iterator<Item = &'a Arc<Pod>>,
         now: Timestamp,
-    ) -> String {
-        let (Self(mut all), counts) = (Self::of(pool, now), replicas(view));
+    ) -> Self {
+        let (Self(mut all), counts) = (Self::of(view, pool, now), replicas(view));
         for id in pods.filter(|pod| pod.is_reschedulable()).filter_map(|pod| workload_of(pod)) {
             // An earlier move may have evicted pods that have no successors yet.
             let earlier = all.get(id).map(|(count, _)| count);
@@ -153,13 +158,13 @@ impl MovedWorkloads {
         }
         let mut newest: Vec<_> = all.into_iter().collect();
         newest.sort_by_key(|(_, (_, at))| std::cmp::Reverse(*at));
-        serde_json::json!(Self(newest.into_iter().take(MAX_WORKLOADS).collect())).to_string()
+        Self(newest.into_iter().take(MAX_WORKLOADS).collect())
     }
 
     /// Tells whether a pending pod is the successor of one that a move evicted. It is not if its
     /// workload has grown since.
     pub(crate) fn matcher(view: &View, now: Timestamp) -> impl Fn(&Pod) -> bool {
-        let moved: Vec<_> = view.pools().map(|pool| Self::of(pool, now).0).collect();
+        let moved: Vec<_> = view.pools().map(|pool| Self::of(view, pool, now).0).collect();
         let counts = moved.iter().any(|it| !it.is_empty()).then(|| replicas(view));
         move |pod| {
             let Some((id, counts)) = workload_of(pod).zip(counts.as_ref()) else { return false };

@@ -1,4 +1,4 @@
-//! The pool conditions that report trouble with a real cloud. Each is absent until it is first False.
+//! The pool conditions that report trouble. Each is absent until it is first False.
 
 use jiff::Timestamp;
 use lifecycle_api::Pool;
@@ -10,7 +10,10 @@ pub(crate) const REQUIREMENTS_DEFINED: &str = "RequirementsDefined";
 pub(crate) const LAUNCHES_SUCCEEDING: &str = "LaunchesSucceeding";
 pub(crate) const REPLACEMENTS_SUCCEEDING: &str = "ReplacementsSucceeding";
 
-pub(crate) const ALL: [&str; 5] = [
+pub(crate) const ANNOTATIONS_VALID: &str = "AnnotationsValid";
+
+pub(crate) const ALL: [&str; 6] = [
+    ANNOTATIONS_VALID,
     TYPES_AVAILABLE,
     TYPES_MATCH_NODES,
     REQUIREMENTS_DEFINED,

@@ -6,7 +6,10 @@ use lifecycle_api::{Claim, ClaimSpec, DurationText, Pool, Stage, keys};
 use lifecycle_core::{Labels, Meta, Taint, names};
 use serde::{Deserialize, Serialize};
 
-use super::controls;
+use super::controls::PoolSettings;
+use crate::store::Record;
+
+const KEYS: Record<TemplateKeys> = Record::new(keys::TEMPLATE_KEYS);
 
 /// The annotation `joiner/template-keys`. A claim of an earlier release, or of Karpenter, lacks it.
 #[derive(Default, Serialize, Deserialize)]
@@ -16,16 +19,6 @@ struct TemplateKeys {
     labels: BTreeSet<String>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     annotations: BTreeSet<String>,
-}
-
-impl TemplateKeys {
-    fn of(claim: &Claim) -> Option<Self> {
-        serde_json::from_str(claim.meta.annotations.get(keys::TEMPLATE_KEYS)?).ok()
-    }
-
-    fn store(&self, meta: &mut Meta) {
-        meta.annotations.set(keys::TEMPLATE_KEYS, serde_json::json!(self).to_string());
-    }
 }
 
 fn keys_of(map: &Labels) -> BTreeSet<String> {
@@ -40,14 +33,14 @@ fn is_well_known(key: &str) -> bool {
 pub(crate) fn record(claim: &mut Claim, pool: &Pool) {
     let (labels, annotations) =
         (keys_of(&pool.template_labels), keys_of(&pool.template_annotations));
-    TemplateKeys { labels, annotations }.store(&mut claim.meta);
+    KEYS.set(&mut claim.meta, Some(&TemplateKeys { labels, annotations }));
 }
 
 /// Notes that the provider sets these labels too. They describe the machine, so no edit changes them.
 pub(crate) fn disown(claim: &mut Claim, of_machine: &Labels) {
-    if let Some(mut stored) = TemplateKeys::of(claim) {
+    if let Some(mut stored) = KEYS.on(&claim.meta).ok() {
         stored.labels.retain(|key| !of_machine.contains(key));
-        stored.store(&mut claim.meta);
+        KEYS.set(&mut claim.meta, Some(&stored));
     }
 }
 
@@ -68,10 +61,10 @@ fn has_same_spec(a: &ClaimSpec, b: &ClaimSpec) -> bool {
 /// The claim's metadata with the template's, if its pool updates in place and that needs no other
 /// machine. It has the pool's hash, unless the rest of the template has changed too.
 pub(crate) fn updated(claim: &Claim, pool: &Pool) -> Option<Meta> {
-    if !controls::updates_in_place(pool) {
+    if !PoolSettings::of(pool).updates_in_place {
         return None;
     }
-    let (stored, mut meta) = (TemplateKeys::of(claim), claim.meta.clone());
+    let (stored, mut meta) = (KEYS.on(&claim.meta).ok(), claim.meta.clone());
     let is_fixed = |key: &str| {
         let is_others = stored.as_ref().is_some_and(|it| !it.labels.contains(key))
             && claim.meta.labels.contains(key);
@@ -95,7 +88,7 @@ pub(crate) fn updated(claim: &Claim, pool: &Pool) -> Option<Meta> {
     }
     meta.labels.overlay(&pool.template_labels);
     meta.annotations.overlay(&pool.template_annotations);
-    wanted.store(&mut meta);
+    KEYS.set(&mut meta, Some(&wanted));
     if let Some(hash) = pool.hash.as_deref().filter(|_| has_same_spec(&claim.spec, &pool.template))
     {
         meta.annotations.set(keys::HASH, hash);

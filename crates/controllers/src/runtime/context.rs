@@ -5,9 +5,10 @@ use std::{convert::Infallible, sync::Arc};
 use cloudprovider::RegistrationHook;
 use cluster_state::{Cluster, Kind, Object, Watches};
 use lifecycle_api::{ApiVersion, Claim, Key};
+use parking_lot::Mutex;
 
 use super::{Api, Cloud, Decision, Event, Events, Scope, Snapshot, whole_versions};
-use crate::{Settings, clock};
+use crate::{Settings, clock, hash::HashMap};
 
 #[derive(Clone)]
 pub(crate) struct Context {
@@ -23,6 +24,8 @@ pub(crate) struct Context {
     pub(crate) kinds: Vec<Kind>,
     /// The kinds that any controller of this process reads.
     pub(crate) watched: Vec<Kind>,
+    /// One lock for each pool whose records are being written, so that the writes arrive in order.
+    pub(crate) record_locks: Arc<Mutex<HashMap<Key, Arc<tokio::sync::Mutex<()>>>>>,
 }
 
 impl Context {

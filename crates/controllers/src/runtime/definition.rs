@@ -19,6 +19,9 @@ pub(crate) const CLAIMS: Kind = Kind::Claim(ApiVersion::V1);
 /// In `watches`, the pools of each API version that is served.
 pub(crate) const POOLS: Kind = Kind::Pool(ApiVersion::V1);
 
+/// In `rbac`, the right to write the pools' records.
+pub(crate) const RECORDS: (&str, &[&str]) = ("poolstates.joiner.internal", &["create", "patch"]);
+
 /// RBAC resources with their verbs. `claims` and `pools` stand for both API versions' resources.
 pub(crate) type Grants = &'static [(&'static str, &'static [&'static str])];
 

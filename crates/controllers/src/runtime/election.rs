@@ -197,7 +197,7 @@ impl Election {
             lease_transitions: Some(transitions),
             ..old
         });
-        let params = PostParams::default();
+        let params = PostParams { field_manager: Some("joiner".into()), ..PostParams::default() };
         let call = async {
             if exists {
                 self.api.replace(&state.name, &params, &lease).await

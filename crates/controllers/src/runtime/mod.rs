@@ -18,6 +18,7 @@ pub(crate) mod optional_kinds;
 mod outage;
 mod queue;
 mod rate_limit;
+mod records;
 mod requeue;
 mod rivals;
 mod scope;

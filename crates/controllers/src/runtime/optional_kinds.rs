@@ -9,7 +9,8 @@ use tokio::time::sleep;
 use super::Discovery;
 use crate::Settings;
 
-pub(crate) const KINDS: [Kind; 2] = [Kind::NodeOverlay, Kind::CapacityBuffer];
+/// PoolStates are optional only in a process that writes none.
+pub(crate) const KINDS: [Kind; 3] = [Kind::NodeOverlay, Kind::CapacityBuffer, Kind::PoolState];
 
 pub(crate) fn is_switched_off(kind: Kind, settings: &Settings) -> bool {
     match kind {

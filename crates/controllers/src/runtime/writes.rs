@@ -6,11 +6,11 @@ use std::sync::Arc;
 use cluster_state::{Kind, Object};
 use kube::api::{DeleteParams, Patch::Merge, Preconditions};
 use lifecycle_api::{
-    BufferStatus, CapacityBuffer, Claim, ClaimStatus, Key, Node, NodeOverlay, Pod, Pool,
+    BufferStatus, CapacityBuffer, Claim, ClaimStatus, Key, Node, NodeOverlay, Pod, Pool, PoolState,
 };
 use lifecycle_core::{Conditions, Meta, Patch, merge};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Api, Target};
 use crate::Error;
@@ -166,10 +166,21 @@ impl Api {
         self.send_patch(Kind::Pool(stored.version), &stored.meta, None, patch).await.map(drop)
     }
 
-    /// The same whatever else has changed, for an annotation that only the caller writes.
-    pub(crate) async fn annotate_pool(&self, stored: &Pool, wanted: &Meta) -> Result<(), Error> {
-        let patch = Patch::new().metadata(&stored.meta, wanted);
-        self.send_patch(Kind::Pool(stored.version), &stored.meta, None, patch).await.map(drop)
+    /// Patches the pool's PoolState with `body` if it `exists`, and otherwise creates it.
+    pub(super) async fn write_pool_state(
+        &self,
+        pool: &Key,
+        exists: bool,
+        body: Value,
+    ) -> Result<(), Error> {
+        let (resource, meta) =
+            (Kind::PoolState.resource_type(), Meta::named(PoolState::name_for(pool)));
+        let target = Target::new(&resource, &meta);
+        let reply = match exists {
+            true => self.patch(target, &Merge(body)).await?,
+            false => self.create(target, &body).await?,
+        };
+        self.observe(Kind::PoolState, &meta, &reply).map(drop)
     }
 
     pub(crate) async fn update_pool_status(

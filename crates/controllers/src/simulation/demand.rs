@@ -118,7 +118,8 @@ impl Demand {
         };
         let pods = view.unbound_pods().filter(|pod| pod.is_workload() && !pod.meta.is_deleting());
         // No node is kept for a pod that the scheduler has refused an empty one.
-        let backoffs: Vec<_> = view.pools().filter_map(|pool| LaunchBackoff::of(pool)).collect();
+        let backoffs: Vec<_> =
+            view.pools().filter_map(|pool| LaunchBackoff::of(view, pool)).collect();
         let pods = pods.filter(|pod| {
             !backoffs.iter().any(|it| it.holds_pod(pod, now).is_some_and(|it| it.is_refused))
         });

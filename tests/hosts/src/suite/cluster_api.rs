@@ -131,8 +131,9 @@ async fn scenario(site: &Site, management: &Management, kubeconfig: &Path) -> Re
     let was_open = |it: &Value| it["reason"] == "UnregisteredTaintMissing";
     ensure!(!events.iter().any(was_open), "{name} registered without its taints");
     until("the Node to correct its type", async || {
-        let pool = site.cluster.get("/apis/karpenter.sh/v1/nodepools/default").await?;
-        let observed = &pool["metadata"]["annotations"]["joiner/observed-types"];
+        let state =
+            site.cluster.get("/apis/joiner.internal/v1/poolstates/nodepool.default").await?;
+        let observed = &state["spec"]["records"]["joiner/observed-types"];
         let expected = format!(r#""cpu":"{}""#, Host::CPUS);
         ensure!(observed.as_str().is_some_and(|it| it.contains(&expected)), "{observed}");
         Ok(())

@@ -8,7 +8,6 @@ use joiner_checker::{
     },
 };
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use lifecycle_api::ApiVersion;
 use serde_json::{Value, json};
 
 use super::{Ingredient::*, Recipe, USER, World};
@@ -34,7 +33,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         let spec = json!({"group": group, "scope": scope, "names": {"kind": kind, "plural": plural}, "versions": [version]});
         serde_json::from_value(json!({"metadata": {}, "spec": spec})).ok()
     });
-    ApiVersion::ALL.iter().flat_map(|it| lifecycle_api::crds(*it)).chain(lax).collect()
+    lifecycle_api::all_crds().into_iter().chain(lax).collect()
 }
 
 /// Why a pool can never run its pods. It lasts for the whole run.

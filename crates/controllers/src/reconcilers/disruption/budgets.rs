@@ -5,7 +5,11 @@ use lifecycle_api::{DisruptionReason, Key};
 use super::{candidates::Candidate, methods::Command};
 use crate::{
     hash::{HashMap, HashSet},
-    rules::{blockers, budget::BudgetUsage, controls, limits},
+    rules::{
+        blockers,
+        budget::{self, BudgetUsage},
+        limits,
+    },
     runtime::{Event, Snapshot},
 };
 
@@ -39,10 +43,9 @@ impl<'a> Budgets<'a> {
                 0
             });
             if allowance == 0 {
-                let message = match controls::is_paused(pool) {
-                    true => "the pool is paused".into(),
-                    false => format!("the budgets allow no disruption of {reason:?} nodes now"),
-                };
+                let message = budget::hold(self.at.view, pool).unwrap_or_else(|| {
+                    format!("the budgets allow no disruption of {reason:?} nodes now")
+                });
                 self.events.push(Event::normal(pool, "DisruptionBlocked", message));
             }
             allowance

@@ -6,11 +6,14 @@ use lifecycle_api::{Claim, DisruptionReason, Key, Node, Pool, Stage};
 
 use super::{budgets::Budgets, conditions::DisruptionReasons};
 use crate::{
-    hash::{HashMap, HashSet},
+    hash::HashMap,
     rules::{
-        blockers, delete_first, has_workload,
+        blockers,
+        controls::PoolSettings,
+        has_workload,
         interruption::{Notice, is_imminent},
-        replacement::{ReplacementBackoff, awaited},
+        pause::{self, Pause},
+        replacement::awaited,
     },
     runtime::{Decision, Snapshot},
 };
@@ -22,22 +25,17 @@ pub(super) struct Candidate {
     pub(super) reason: DisruptionReason,
 }
 
-#[derive(Default)]
-pub(super) struct Observed {
-    /// The reasons that the last reconcile of each claim found.
-    pub(super) due: HashMap<Key, DisruptionReasons>,
-    /// The pools whose replacements are backing off.
-    pub(super) backing_off: HashSet<Key>,
-}
-
 /// Whether the lack of room that made the claim back off has stopped mattering.
 fn no_longer_needs_room(claim: &Claim, pool: &Pool) -> bool {
-    delete_first::is_set(pool) == Ok(true) && Notice::of(claim).is_none()
+    PoolSettings::of(pool).deletes_first && Notice::of(claim).is_none()
 }
 
 /// One candidate for each claim and reason. Nodes without a workload come first, and then those
-/// that have been due for the longest.
-pub(super) fn find(at: Snapshot<'_>, seen: &Observed) -> Decision<Infallible, Vec<Candidate>> {
+/// that have been due for the longest. `due` has the reasons that each claim's last reconcile found.
+pub(super) fn find(
+    at: Snapshot<'_>,
+    due: &HashMap<Key, DisruptionReasons>,
+) -> Decision<Infallible, Vec<Candidate>> {
     let Snapshot { view, now, .. } = at;
     Decision::new(Vec::new(), |decision| {
         let mut budgets = Budgets::new(at, &mut decision.events);
@@ -45,11 +43,15 @@ pub(super) fn find(at: Snapshot<'_>, seen: &Observed) -> Decision<Infallible, Ve
         let pools = at.our_pools().into_iter();
         let pools = pools.filter(|pool| !pool.meta.is_deleting() && !at.settings.ignores(pool));
         let mut ranked = Vec::new();
-        for (pool, claim) in
-            pools.flat_map(|pool| view.claims_in(&pool.key()).map(move |it| (pool, it)))
+        let is_paused = |pool| {
+            Pause::of_pool(&pause::REPLACEMENTS, view, pool).is_some_and(|it| now < it.until)
+        };
+        let pools = pools.map(|pool| (pool, is_paused(pool)));
+        for ((pool, is_paused), claim) in
+            pools.flat_map(|pool| view.claims_in(&pool.0.key()).map(move |it| (pool, it)))
         {
             let key = claim.key();
-            let Some((reasons, node)) = seen.due.get(&key).zip(view.nodes_of(claim).next()) else {
+            let Some((reasons, node)) = due.get(&key).zip(view.nodes_of(claim).next()) else {
                 continue;
             };
             let is_in_use = replacements.contains(&key)
@@ -60,8 +62,8 @@ pub(super) fn find(at: Snapshot<'_>, seen: &Observed) -> Decision<Infallible, Ve
                 continue;
             }
             let has_workload = has_workload(view, claim);
-            let is_backing_off = seen.backing_off.contains(&pool.key())
-                || ReplacementBackoff::stored(view, pool, &claim.meta)
+            let is_backing_off = is_paused
+                || Pause::of_claim(view, pool, claim)
                     .is_some_and(|it| now < it.until && !no_longer_needs_room(claim, pool));
             for &(reason, since) in reasons {
                 let (claim, node, pool) = (claim.clone(), node.clone(), pool.clone());

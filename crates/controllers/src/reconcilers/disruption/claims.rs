@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use lifecycle_api::{Claim, Key, Node, Stage, keys};
+use lifecycle_api::{ApiVersion, Claim, Key, Node, Stage, keys};
 use lifecycle_core::{Patch, text::one_line};
 
 use super::{
@@ -109,8 +109,8 @@ impl Disruptor<'_> {
             update.requeue.merge(decision.requeue);
             match decision.action {
                 None => return Ok(()),
-                Some(forceful::Action::ListPools(kind)) => {
-                    context.watches.refresh(kind).await?;
+                Some(forceful::Action::ListPools) => {
+                    context.refresh_pools(ApiVersion::V1).await?;
                     seen.has_listed_pools = true;
                 }
                 Some(forceful::Action::ReadNode) => {

@@ -10,12 +10,15 @@ use lifecycle_core::{Condition, ConditionStatus};
 
 use super::{
     drift::{self, TypeCheck},
-    forceful::expires_gracefully,
     only_node,
+    times::with_clamped_times,
 };
 use crate::{
-    rules::{buffers::holds_room, consolidation, has_workload, interruption::Notice, limits},
-    runtime::{CloudInfo, Decision, Event, Snapshot, time_left},
+    rules::{
+        buffers::holds_room, consolidation, controls::PoolSettings, has_workload,
+        interruption::Notice, limits,
+    },
+    runtime::{CloudInfo, Decision, Event, Snapshot, age, time_left},
 };
 
 /// `joiner/empty-since` is written only after this long, which saves two writes for a new node.
@@ -65,7 +68,7 @@ pub(super) fn decide(
     seen: &Observed,
 ) -> Decision<Action, ClaimState> {
     let state = ClaimState {
-        claim: claim.clone(),
+        claim: with_clamped_times(at, claim),
         reasons: vec![],
         unchanged_since: None,
         drift: None,
@@ -96,6 +99,12 @@ pub(super) fn decide(
         }
         action
     })
+}
+
+/// A condition's time is not Joiner's to rewrite, so one that is far ahead is ignored.
+fn initialized_at(claim: &Claim, now: Timestamp) -> Option<Timestamp> {
+    let at = claim.reached_at(Stage::Initialized)?;
+    Some(if age(now, at) > Duration::from_mins(1) { Timestamp::UNIX_EPOCH } else { at })
 }
 
 struct Decider<'a> {
@@ -135,7 +144,7 @@ impl Decider<'_> {
         };
         // Pods may have left while Joiner was down, so without a record the timer starts now.
         let (stored, version) = (claim.annotated_time(keys::EMPTY_SINCE), claim.version);
-        let initialized = claim.reached_at(Stage::Initialized).unwrap_or(now);
+        let initialized = initialized_at(claim, now).unwrap_or(now);
         let since = stored.max(self.seen.last_pod_event).unwrap_or(now).max(initialized);
         let is_due = self.decision.has_passed(since, delay.max(settings.min_empty_time), now);
         let is_stored =
@@ -156,7 +165,7 @@ impl Decider<'_> {
     /// A node with pods takes part in consolidation once they have been unchanged for a while.
     fn steadiness(&mut self) {
         let (Snapshot { settings, now, .. }, claim) = (self.at, &self.decision.wanted.claim);
-        let initialized = claim.reached_at(Stage::Initialized).filter(|_| self.node.is_some());
+        let initialized = initialized_at(claim, now).filter(|_| self.node.is_some());
         let (version, delay) = (claim.version, consolidation::delay(self.pool, settings));
         let Some((initialized, delay)) = initialized.zip(delay) else {
             self.mark(Marker::Idle, None);
@@ -176,7 +185,9 @@ impl Decider<'_> {
     fn expiry(&mut self) {
         let claim = &self.decision.wanted.claim;
         let own = claim.spec.expire_after.as_ref().and_then(|life| life.get());
-        let life = own.filter(|_| expires_gracefully(self.pool)).or(self.pool.expire_after);
+        let life = own
+            .filter(|_| PoolSettings::of(self.pool).expires_gracefully)
+            .or(self.pool.expire_after);
         // A linked Machine is younger than its Node.
         let node = self.node.filter(|_| claim.version == ApiVersion::V1Alpha5);
         let created =

@@ -4,13 +4,13 @@
 use std::{sync::Arc, time::Duration};
 
 use cloudprovider::RepairPolicy;
-use cluster_state::{Kind, View};
+use cluster_state::View;
 use jiff::Timestamp;
-use lifecycle_api::{ApiVersion, Claim, Key, Node, Pool, Stage, keys};
+use lifecycle_api::{Claim, Key, Node, Stage};
 
 use super::only_node;
 use crate::{
-    rules::{blockers, drain, has_workload, interruption::Notice},
+    rules::{blockers, controls::PoolSettings, drain, has_workload, interruption::Notice},
     runtime::{Decision, Event, Snapshot},
 };
 
@@ -31,7 +31,7 @@ pub(super) struct Observed {
 
 #[derive(Debug)]
 pub(super) enum Action {
-    ListPools(Kind),
+    ListPools,
     ReadNode,
     Expire,
     /// The claim expired before it was initialized, and so will the next one.
@@ -45,15 +45,15 @@ pub(super) enum Action {
     SetDeadline(Timestamp),
 }
 
-pub(super) fn expires_gracefully(pool: &Pool) -> bool {
-    pool.meta.annotations.get(keys::EXPIRY) == Some("graceful")
-}
-
 /// When the claim was created and how long it may live, if it then expires forcefully.
 pub(super) fn expiry(view: &View, claim: &Claim) -> Option<(Timestamp, Duration)> {
     let pool = claim.pool_key().and_then(|key| view.pool(&key));
     let life = claim.spec.expire_after.as_ref().and_then(|life| life.get());
-    claim.meta.created.zip(life).filter(|_| !pool.is_some_and(|it| expires_gracefully(it)))
+    claim
+        .meta
+        .created
+        .zip(life)
+        .filter(|_| !pool.is_some_and(|it| PoolSettings::of(it).expires_gracefully))
 }
 
 /// Repair deletes the claim first and sets its deadline afterwards, so a crash never leaves a
@@ -74,7 +74,7 @@ pub(super) fn decide(
             && decision.has_passed(created, life, now)
         {
             return Some(match (seen.has_listed_pools, claim.has_reached(Stage::Initialized)) {
-                (false, _) => Action::ListPools(Kind::Pool(ApiVersion::V1)),
+                (false, _) => Action::ListPools,
                 (true, false) => Action::ExpireUnused,
                 (true, true) => Action::Expire,
             });

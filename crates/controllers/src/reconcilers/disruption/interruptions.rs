@@ -4,14 +4,14 @@ use std::{convert::Infallible, sync::Arc};
 
 use cloudprovider::Interruption;
 use futures::future::join_all;
-use lifecycle_api::{Claim, keys};
+use lifecycle_api::Claim;
 use lifecycle_core::Patch;
 
 use super::Disruptor;
 use crate::{
     Error,
     hash::HashMap,
-    rules::interruption::Notice,
+    rules::interruption::{NOTICE, Notice},
     runtime::{Event, Snapshot, metrics, report},
 };
 
@@ -69,10 +69,7 @@ impl Disruptor<'_> {
             return Ok(());
         }
         let mut meta = claim.meta.clone();
-        match notice {
-            Some(it) => meta.annotations.set(keys::INTERRUPTION, serde_json::json!(it).to_string()),
-            None => drop(meta.annotations.remove(keys::INTERRUPTION)),
-        }
+        NOTICE.set(&mut meta, notice.as_ref());
         self.context.api.update_claim_metadata(claim, &meta, Patch::new()).await?;
         if let Some(it) = notice.filter(|_| Notice::of(claim).is_none()) {
             metrics::interruption_noticed(claim, it.kind);

@@ -24,6 +24,7 @@ pub(crate) mod preview;
 mod replacement;
 #[cfg(test)]
 mod tests;
+mod times;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -37,21 +38,27 @@ use self::{claims::Memory, conditions::DisruptionReasons, fit::Fit};
 use crate::{
     Controller, clock,
     hash::{HashMap, HashSet},
-    rules::{
-        bill,
-        replacement::{ReplacementBackoff, replacements_of},
-    },
+    rules::replacement::replacements_of,
     runtime::{Backoff, Cloud, Context, Queue, Trigger, definition::*, run_all},
 };
 
 pub(crate) static DEF: ControllerDef = ControllerDef {
     id: Controller::Disruption,
-    watches: &[CLAIMS, POOLS, Kind::Node, Kind::Pod, Kind::DisruptionBudget, Kind::NodeOverlay],
+    watches: &[
+        CLAIMS,
+        POOLS,
+        Kind::Node,
+        Kind::Pod,
+        Kind::DisruptionBudget,
+        Kind::NodeOverlay,
+        Kind::PoolState,
+    ],
     keys: None,
     rbac: &[
         ("claims", &["get", "patch", "delete"]),
         ("claims/status", &["patch"]),
         ("pools", &["patch"]),
+        RECORDS,
         ("pools/status", &["patch"]),
         ("nodes", &["get", "patch"]),
         // Consolidation lists these when it needs them, so the rest works without the right to.
@@ -133,8 +140,8 @@ struct Disruptor<'a> {
     moves: Trigger<String>,
     /// Held while claims are chosen, so that the two passes do not spend a budget twice.
     choosing: tokio::sync::Mutex<()>,
-    /// The changes of the pools' back-offs that are not stored on them yet. `None` is a reset.
-    unsaved_backoffs: Mutex<HashMap<Key, Option<ReplacementBackoff>>>,
+    /// Until when each pool with an unreadable record keeps it.
+    unreadable: Backoff<Key>,
     /// The back-off of claims that the provider failed to check for drift.
     failing_checks: Backoff<Key>,
     /// The last simulation for replacements, and when it began.
@@ -157,7 +164,7 @@ async fn run(context: &Context, cloud: Cloud) -> Infallible {
         pools: pools.trigger(),
         moves: moves.trigger(),
         choosing: Default::default(),
-        unsaved_backoffs: Mutex::default(),
+        unreadable: Backoff::new(Duration::ZERO, Duration::ZERO),
         failing_checks: Backoff::new(Duration::from_secs(1), Duration::from_mins(1)),
         last_fit: Default::default(),
         reported: Backoff::new(Duration::ZERO, Duration::ZERO),
@@ -234,12 +241,21 @@ fn enqueue(view: &View, change: &Change, claims: &Trigger<Key>, pools: &Trigger<
                 let old = old.meta();
                 (old.generation, &old.uid, &old.labels)
                     == (pool.meta.generation, &pool.meta.uid, &pool.meta.labels)
-                    && bill::is_all_that_differs(&old.annotations, &pool.meta.annotations)
+                    && old.annotations == pool.meta.annotations
             };
             if change.after.is_none() || !before.as_ref().is_some_and(is_same) {
                 claims.all(view.claims_in(&pool.key()).map(|claim| claim.key()));
                 pools.now(pool.key());
             }
+        }
+        (_, Some(Object::PoolState(state))) => {
+            let Some(pool) = state.pool_key() else { return };
+            let is_paused =
+                |it: &Option<Object>| matches!(it, Some(Object::PoolState(it)) if it.spec.paused);
+            if is_paused(&change.before) != is_paused(&change.after) {
+                claims.all(view.claims_in(&pool).map(|claim| claim.key()));
+            }
+            pools.now(pool);
         }
         (_, Some(Object::NodeClass(_))) => claims.all(view.claims().map(|claim| claim.key())),
         _ => {}

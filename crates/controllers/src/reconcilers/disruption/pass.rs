@@ -15,7 +15,7 @@ use super::{
 use crate::{
     Error, clock,
     hash::HashMap,
-    rules::replacement,
+    rules::generations,
     runtime::{Requeue, Snapshot, report},
     simulation::{Demand, Simulation, Supply},
 };
@@ -69,7 +69,7 @@ impl Disruptor<'_> {
     ) -> Result<(), Error> {
         let context = self.context;
         for &version in versions.iter().filter(|_| !context.settings.dry_run) {
-            context.watches.refresh(Kind::Pool(version)).await?;
+            context.refresh_pools(version).await?;
             if !self.counted_versions.lock().contains(&version) {
                 context.watches.refresh(Kind::Claim(version)).await?;
                 self.counted_versions.lock().insert(version);
@@ -79,15 +79,7 @@ impl Disruptor<'_> {
     }
 
     async fn commands(&self, seen: &mut methods::Observed) -> Vec<Command> {
-        let decision = self.context.decide(|at| {
-            let mut pools = at.our_pools();
-            pools.retain(|pool| self.backoff_of(at.view, pool).is_some_and(|it| at.now < it.until));
-            let backing_off = pools.iter().map(|pool| pool.key()).collect();
-            candidates::find(
-                at,
-                &candidates::Observed { due: self.due.lock().clone(), backing_off },
-            )
-        });
+        let decision = self.context.decide(|at| candidates::find(at, &self.due.lock()));
         self.observe(&decision.wanted, seen).await;
         self.context.decide(|at| methods::choose(at, &decision.wanted, seen)).wanted
     }
@@ -136,7 +128,7 @@ impl Disruptor<'_> {
         let mut wanted = Claim::clone(claim);
         let mut disruption = Disruption::new(reason, clock::now());
         disruption.generations = self.context.snapshot(|at| {
-            Some(replacement::generations(at.view, at.view.pool(&claim.pool_key()?)?))
+            Some(generations::generations(at.view, at.view.pool(&claim.pool_key()?)?))
         });
         wanted.set_disruption(Some(&disruption));
         self.context.api.update_claim_metadata(claim, &wanted.meta, Patch::new().locked()).await?;

@@ -15,8 +15,10 @@ use super::{
 use crate::{
     Error,
     rules::{
-        delete_first::Deletions,
-        replacement::{CALLED_OFF, Failure, ReplacementBackoff, generations},
+        delete_first::{DELETIONS, Deletions},
+        generations::generations,
+        pause::{self, Failure, Pause},
+        replacement::CALLED_OFF,
     },
     runtime::{ClaimUpdate, Event, Snapshot, metrics, report},
 };
@@ -112,17 +114,12 @@ impl Disruptor<'_> {
     }
 
     async fn record_deletion(&self, claim: &Claim) -> Result<(), Error> {
-        // The pool's other deletions are in the same annotation.
-        let _choosing = self.choosing.lock().await;
         let edited = self.context.snapshot(|Snapshot { view, now, .. }| {
             let pool = view.pool(&claim.pool_key()?)?;
-            let mut meta = pool.meta.clone();
-            meta.annotations
-                .set(keys::DELETED_FIRST, Deletions::annotation(view, pool, claim, now));
-            Some((pool.clone(), meta))
+            Some((pool.key(), Deletions::with(view, pool, claim, now)))
         });
-        let Some((pool, meta)) = edited else { return Ok(()) };
-        self.context.api.annotate_pool(&pool, &meta).await
+        let Some((pool, deletions)) = edited else { return Ok(()) };
+        self.context.store(&pool, &DELETIONS, Some(deletions)).await
     }
 
     async fn finish(
@@ -137,7 +134,7 @@ impl Disruptor<'_> {
         metrics::disruption_decided(claim, reason, is_replaced);
         self.report_terminating(claim, Some(node), reason);
         if let Some(pool) = claim.pool_key().filter(|_| is_replaced) {
-            self.record_replacement(&pool, None).await;
+            self.set_pause(&pool, &pause::REPLACEMENTS, None).await;
         }
         Ok(())
     }
@@ -165,16 +162,16 @@ impl Disruptor<'_> {
         match (back_off, claim.pool_key()) {
             (BackOff::Pool(failure), Some(pool)) => {
                 let why = format!("the node of {} stays: {why}", claim.meta.name);
-                self.record_replacement(&pool, Some((failure, &why))).await;
+                self.set_pause(&pool, &pause::REPLACEMENTS, Some((failure, &why))).await;
             }
             (BackOff::Claim, Some(pool)) => {
                 self.context.snapshot(|Snapshot { view, now, .. }| {
                     let Some(pool) = view.pool(&pool) else { return };
-                    let last = ReplacementBackoff::stored(view, pool, &claim.meta);
+                    let last = Pause::of_claim(view, pool, claim);
                     let (failure, generations) =
                         (Failure::ReplacementBlocked, generations(view, pool));
-                    let next = ReplacementBackoff::after(last, failure, &why, generations, now);
-                    claim.meta.annotations.set(keys::REPLACEMENT_BACKOFF, next.annotation());
+                    let next = Pause::after(last, failure, &why, generations, now);
+                    pause::REPLACEMENTS.set(&mut claim.meta, Some(&next));
                 })
             }
             _ => {}

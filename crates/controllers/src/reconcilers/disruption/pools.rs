@@ -1,63 +1,65 @@
-//! Keeps what disruption stores on a pool: its hash, and the back-off and the deletions of its
-//! replacements.
+//! Keeps a pool's hash, the conditions that disruption sets on it, and disruption's records of it.
 
 use std::time::Duration;
 
-use cluster_state::View;
 use lifecycle_api::{ApiVersion, Key, Pool, keys};
+use lifecycle_core::text::one_line;
 
 use super::Disruptor;
 use crate::{
     Error,
     rules::{
-        consolidation, controls, delete_first,
-        pool_conditions::{self, REPLACEMENTS_SUCCEEDING},
-        replacement::{Failure, ReplacementBackoff, generations, is_marked},
+        budget,
+        controls::PoolSettings,
+        delete_first::{self, DELETIONS},
+        generations::generations,
+        pause::{self, Failure, Pause},
+        pool_conditions::{self, ANNOTATIONS_VALID, REPLACEMENTS_SUCCEEDING},
+        replacement::is_marked,
     },
     runtime::{Event, Requeue, Snapshot, report},
+    store::{self, Record},
 };
 
 /// How often a pool with a back-off is checked for having nothing left to replace.
 const RECHECK: Duration = Duration::from_secs(5);
+/// How long an unreadable record stops the pool's disruptions before it is dropped.
+const UNREADABLE_FOR: Duration = Duration::from_mins(15);
 
-/// The pool with the annotation and the condition that show `backoff`. A back-off that has ended is
-/// kept while the pool has a claim to replace, so that the next pause is longer.
-pub(super) fn with_backoff(
-    Snapshot { view, now, .. }: Snapshot<'_>,
-    pool: &Pool,
-    backoff: Option<ReplacementBackoff>,
-) -> Pool {
-    let mut wanted = pool.clone();
+/// The pause that the pool should store. One that has ended is kept while the pool has a claim to
+/// replace, so that the next one is longer.
+pub(super) fn kept_pause(Snapshot { view, now, .. }: Snapshot<'_>, pool: &Pool) -> Option<Pause> {
     // The successor of a claim that was deleted first may have to be replaced too.
-    let has_work = pool.meta.annotations.contains(keys::DELETED_FIRST)
+    let has_work = store::text(view, pool, keys::DELETED_FIRST).is_some()
         || view.claims_in(&pool.key()).any(|it| is_marked(it));
-    let backoff = backoff.filter(|it| now < it.until || has_work);
-    match &backoff {
-        Some(it) => wanted.meta.annotations.set(keys::REPLACEMENT_BACKOFF, it.annotation()),
-        None => drop(wanted.meta.annotations.remove(keys::REPLACEMENT_BACKOFF)),
-    }
-    let reason = backoff.as_ref().map(|it| format!("{:?}", it.reason));
-    let problem = reason.as_deref().zip(backoff.map(|it| it.to_string()));
-    pool_conditions::report(&mut wanted, REPLACEMENTS_SUCCEEDING, problem, now);
+    let pause = Pause::of_pool(&pause::REPLACEMENTS, view, pool)?.clamped(now);
+    (now < pause.until || has_work).then_some(pause)
+}
+
+/// The pool with the conditions that show its pause, an unreadable record and unknown settings.
+pub(super) fn with_conditions(at: Snapshot<'_>, pool: &Pool) -> Pool {
+    let (mut wanted, pause) = (pool.clone(), kept_pause(at, pool));
+    let reason = pause.as_ref().map(|it| format!("{:?}", it.reason));
+    let problem = budget::unreadable(at.view, pool).map(|(_, why)| ("RecordUnreadable", why));
+    let problem = problem.or(reason.as_deref().zip(pause.map(|it| it.to_string())));
+    pool_conditions::report(&mut wanted, REPLACEMENTS_SUCCEEDING, problem, at.now);
+    let mistakes = Some(PoolSettings::of(pool).mistakes).filter(|it| !it.is_empty());
+    let problem = mistakes.map(|it| ("InvalidAnnotation", one_line(&it.join("; "), 1000)));
+    pool_conditions::report(&mut wanted, ANNOTATIONS_VALID, problem, at.now);
     wanted
 }
 
 impl Disruptor<'_> {
-    /// Writes the pool's hash and back-off, and reports what Joiner will not do for the pool.
     pub(super) async fn reconcile_pool(&self, key: Key) -> Result<Requeue, Error> {
         let (context, events) = (self.context, &self.context.events);
-        let pool = context.snapshot(|at| {
-            let pool = at.view.pool(&key).filter(|pool| !pool.meta.is_deleting())?;
-            at.scope.owns_pool(at.view, pool).then(|| pool.clone())
-        });
-        let Some(pool) = pool else {
-            self.unsaved_backoffs.lock().remove(&key);
-            return Ok(Requeue::Never);
+        let current = || {
+            context.snapshot(|at| {
+                let pool = at.view.pool(&key).filter(|pool| !pool.meta.is_deleting())?;
+                at.scope.owns_pool(at.view, pool).then(|| pool.clone())
+            })
         };
-        if let Err(why) = consolidation::min_saving(&pool, &context.settings) {
-            events.publish(Event::warning(&pool, "Unconsolidatable", why));
-        }
-        for why in controls::mistakes(&pool) {
+        let Some(pool) = current() else { return Ok(Requeue::Never) };
+        for why in PoolSettings::of(&pool).mistakes {
             events.publish(Event::warning(&pool, "InvalidAnnotation", &why).about(&why));
         }
         if pool.version == ApiVersion::V1 && pool.hash.is_none() {
@@ -67,88 +69,76 @@ impl Disruptor<'_> {
         if context.settings.dry_run {
             return Ok(Requeue::Never);
         }
+        // Each write is tried, because one that is refused says nothing about the others.
+        let kept = self.keep_records(&pool).await;
+        let mut meta = pool.meta.clone();
         if let Some(hash) = pool.hash.as_deref() {
-            let mut meta = pool.meta.clone();
             meta.annotations.set(keys::HASH, hash);
             meta.annotations.set(keys::HASH_VERSION, keys::CURRENT_HASH_VERSION);
-            context.api.update_pool_metadata(&pool, &meta).await?;
         }
-        let mut requeue = self.save_backoff(&key).await?;
-        if pool.meta.annotations.contains(keys::DELETED_FIRST) {
-            self.forget_deletions(&key).await?;
-            requeue.within(RECHECK);
+        if context.cluster.view().state_of(&pool).is_some_and(|it| it.spec.records.is_some()) {
+            meta.annotations.retain(|key, _| !keys::POOL_RECORDS.contains(&key));
         }
-        Ok(requeue)
+        let annotated = context.api.update_pool_metadata(&pool, &meta).await;
+        if let Some(pool) = current() {
+            let wanted = context.snapshot(|at| with_conditions(at, &pool));
+            context.api.update_pool_status(&pool, &wanted).await?;
+        }
+        annotated.and(kept)
     }
 
-    async fn forget_deletions(&self, key: &Key) -> Result<(), Error> {
-        let _choosing = self.choosing.lock().await;
-        let ended = self.context.snapshot(|Snapshot { view, now, .. }| {
-            view.pool(key).filter(|pool| delete_first::has_ended(view, pool, now)).cloned()
+    /// Drops the records that have served, and cuts their times.
+    async fn keep_records(&self, pool: &Pool) -> Result<Requeue, Error> {
+        let (context, key) = (self.context, &pool.key());
+        let unreadable = budget::unreadable(&context.cluster.view(), pool);
+        if let Some((name, _)) = unreadable {
+            if !self.unreadable.contains(key) {
+                self.unreadable.hold(key, UNREADABLE_FOR);
+            } else if self.unreadable.wait(key).is_none() {
+                context.store(key, &Record::<()>::new(name), None).await?;
+            }
+            return Ok(Requeue::After(RECHECK));
+        }
+        self.unreadable.forget(key);
+        // Each record is read just before it is stored, because a command may change it meanwhile.
+        let deletions = context.snapshot(|Snapshot { view, now, .. }| {
+            let stored = DELETIONS.of_pool(view, pool).ok();
+            stored.filter(|_| !delete_first::has_ended(view, pool, now)).map(|it| it.clamped(now))
         });
-        let Some(pool) = ended else { return Ok(()) };
-        let mut meta = pool.meta.clone();
-        meta.annotations.remove(keys::DELETED_FIRST);
-        self.context.api.annotate_pool(&pool, &meta).await
+        let is_deleting = deletions.is_some();
+        context.store(key, &DELETIONS, deletions).await?;
+        let moves = context
+            .snapshot(|at| Some(Pause::of_pool(&pause::MOVES, at.view, pool)?.clamped(at.now)));
+        context.store(key, &pause::MOVES, moves).await?;
+        let replacements = context.snapshot(|at| kept_pause(at, pool));
+        let has_work = is_deleting || replacements.is_some();
+        context.store(key, &pause::REPLACEMENTS, replacements).await?;
+        Ok(if has_work { Requeue::After(RECHECK) } else { Requeue::Never })
     }
 
-    /// The back-off of the pool's replacements, whether or not it has ended.
-    pub(super) fn backoff_of(&self, view: &View, pool: &Pool) -> Option<ReplacementBackoff> {
-        match self.unsaved_backoffs.lock().get(&pool.key()) {
-            Some(unsaved) => unsaved.clone().filter(|it| it.applies_to(view, pool)),
-            None => ReplacementBackoff::stored(view, pool, &pool.meta),
-        }
-    }
-
-    /// Lengthens the pool's back-off after a failed replacement, or resets it after one that
-    /// succeeded. If the write fails, the back-off holds from memory and the write is repeated.
-    pub(super) async fn record_replacement(&self, key: &Key, failure: Option<(Failure, &str)>) {
-        let has_changed = self.context.snapshot(|Snapshot { view, now, .. }| {
-            let Some(pool) = view.pool(key) else { return false };
-            let (last, generations) = (self.backoff_of(view, pool), generations(view, pool));
-            let next = failure.map(|(reason, why)| {
-                ReplacementBackoff::after(last.clone(), reason, why, generations, now)
-            });
-            if next == last {
-                return false;
-            }
-            if let Some(it) = &next {
-                let event = Event::warning(pool, "ReplacementsBackingOff", it);
-                self.context.events.publish(event.about(&it.until.to_string()));
-            }
-            self.unsaved_backoffs.lock().insert(key.clone(), next);
-            true
+    /// Lengthens one of the pool's pauses after a failure, or ends it after a success. If the write
+    /// fails, the change holds from memory, and the pool's reconcile repeats the write.
+    pub(super) async fn set_pause(
+        &self,
+        key: &Key,
+        record: &Record<Pause>,
+        failure: Option<(Failure, &str)>,
+    ) {
+        let changed = self.context.snapshot(|Snapshot { view, now, .. }| {
+            let pool = view.pool(key)?;
+            let (last, generations) = (Pause::of_pool(record, view, pool), generations(view, pool));
+            let next = failure
+                .map(|(reason, why)| Pause::after(last.clone(), reason, why, generations, now));
+            (next != last).then(|| (pool.clone(), next))
         });
-        if has_changed {
-            if let Err(error) = self.save_backoff(key).await {
-                report("disruption", key, &error);
-            }
-            self.pools.now(key.clone());
+        let Some((pool, next)) = changed else { return };
+        if let Some(it) = next.as_ref().filter(|_| record.key == keys::REPLACEMENT_BACKOFF) {
+            let event = Event::warning(&pool, "ReplacementsBackingOff", it);
+            self.context.events.publish(event.about(&it.until.to_string()));
         }
-    }
-
-    async fn save_backoff(&self, key: &Key) -> Result<Requeue, Error> {
-        let api = &self.context.api;
-        let decide = |at: Snapshot<'_>| {
-            let pool = at.view.pool(key)?;
-            Some((pool.clone(), with_backoff(at, pool, self.backoff_of(at.view, pool))))
-        };
-        let unsaved = self.unsaved_backoffs.lock().get(key).cloned();
-        let Some((stored, wanted)) = self.context.snapshot(decide) else {
-            return Ok(Requeue::Never);
-        };
-        let annotated = api.annotate_pool(&stored, &wanted.meta).await;
-        if annotated.is_ok() {
-            self.unsaved_backoffs
-                .lock()
-                .retain(|it, held| it != key || Some(&*held) != unsaved.as_ref());
+        if let Err(error) = self.context.store(key, record, next).await {
+            report("disruption", key, &error);
         }
-        let shown = match self.context.snapshot(decide) {
-            Some((stored, wanted)) => api.update_pool_status(&stored, &wanted).await,
-            None => Ok(()),
-        };
-        annotated.and(shown)?;
-        let is_stored = wanted.meta.annotations.contains(keys::REPLACEMENT_BACKOFF);
-        Ok(if is_stored { Requeue::After(RECHECK) } else { Requeue::Never })
+        self.pools.now(key.clone());
     }
 }

@@ -17,10 +17,13 @@ use super::{
 use crate::{
     hash::HashMap,
     rules::{
-        blockers, budget, delete_first, has_workload,
+        blockers, budget, delete_first,
+        generations::is_edited,
+        has_workload,
         interruption::Notice,
         limits,
-        replacement::{Failure, goes_regardless, is_edited, replacements_of},
+        pause::Failure,
+        replacement::{goes_regardless, replacements_of},
     },
     runtime::{Decision, Snapshot, stored_time_left, time_left},
 };
@@ -201,7 +204,7 @@ impl Progress<'_> {
         let Snapshot { view, now, .. } = self.at;
         let called_off = |claim: &Claim| {
             let (reason, pool) = (claim.disruption()?.reason, view.pool(&claim.pool_key()?)?);
-            let closed = budget::closed(pool, reason, now);
+            let closed = budget::closed(view, pool, reason, now);
             blockers::pause(view, claim)
                 .or(closed.filter(|_| !blockers::is_inevitable(claim, reason, now)))
         };

@@ -21,7 +21,7 @@ use crate::{
 
 pub(crate) static DEF: ControllerDef = ControllerDef {
     id: Controller::Launch,
-    watches: &[CLAIMS, POOLS, Kind::Node, Kind::NodeOverlay],
+    watches: &[CLAIMS, POOLS, Kind::Node, Kind::NodeOverlay, Kind::PoolState],
     keys: None,
     rbac: &[("claims", &["patch", "delete"]), ("claims/status", &["patch"]), ("nodes", &["get"])],
     // kwok deletes a Node that it has just created if that puts its group over the maximum.

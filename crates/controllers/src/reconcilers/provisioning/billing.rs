@@ -1,15 +1,15 @@
-//! Keeps `joiner/bill` on each pool.
+//! Keeps each pool's bill.
 
 use cloudprovider::RepairPolicy;
 use cluster_state::{Change, Object, View};
-use lifecycle_api::{Catalogue, Key, keys};
+use lifecycle_api::{Catalogue, Key};
 use parking_lot::Mutex;
 
 use crate::{
     Error,
     hash::HashMap,
     rules::{
-        bill::{Removals, StoredBill},
+        bill::{BILL, Removals, StoredBill},
         delete_reason,
     },
     runtime::{Context, Scope, metrics::catalogue::NODES_REMOVED},
@@ -47,7 +47,6 @@ impl Billing {
         self.0.lock().remove(pool);
     }
 
-    /// A write whose outcome is unknown is not repeated, so that no removal counts twice.
     pub(super) async fn store(
         &self,
         context: &Context,
@@ -57,12 +56,12 @@ impl Billing {
         let more = self.0.lock().remove(key).unwrap_or_default();
         let changed = context.snapshot(|at| {
             let pool = at.view.pool(key).filter(|it| it.meta.unreadable.is_none())?;
-            let wanted = StoredBill::updated(at.view, pool, catalogue, &more);
-            (wanted != StoredBill::of(pool)).then(|| (pool.clone(), wanted))
+            Some(StoredBill::updated(at.view, pool, catalogue, &more))
+                .filter(|it| *it != StoredBill::of(at.view, pool))
         });
-        let Some((pool, wanted)) = changed else { return Ok(()) };
-        let mut meta = pool.meta.clone();
-        meta.annotations.set(keys::BILL, serde_json::json!(wanted).to_string());
-        context.api.annotate_pool(&pool, &meta).await
+        match changed {
+            Some(_) => context.store(key, &BILL, changed).await,
+            None => context.save_records(key).await,
+        }
     }
 }

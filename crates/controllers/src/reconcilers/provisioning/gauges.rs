@@ -19,7 +19,7 @@ pub(super) fn write(page: &mut Page, context: &Context, view: &View) {
     for pool in view.pools().filter(|pool| context.scope.owns_pool(view, pool)) {
         let (name, bill) = (&*pool.meta.name, Bill::of(view, pool));
         page.put(&POOL_PRICE, &[name], bill.price_per_hour);
-        page.put(&POOL_PAUSED, &[name], f64::from(u8::from(controls::is_paused(pool))));
+        page.put(&POOL_PAUSED, &[name], f64::from(u8::from(controls::is_paused(view, pool))));
         for (resource, share) in bill.requested {
             page.put(&POOL_REQUESTED, &[name, resource], share);
         }

@@ -10,7 +10,7 @@ use std::{
 };
 
 use cluster_state::{Change, Object};
-use lifecycle_api::{Claim, Key, OfferingId, Pool, Stage, keys};
+use lifecycle_api::{Claim, Key, OfferingId, Stage, keys};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -20,11 +20,9 @@ use crate::{
     rules::{
         interruption::reclaimed_offering,
         launch::launched_offering,
-        launch_backoff::LaunchBackoff,
         planned_pods::{PODS_NOT_SCHEDULED, is_open},
         replacement::CALLED_OFF,
     },
-    runtime::Snapshot,
 };
 
 const SET_ASIDE_FOR: Duration = Duration::from_mins(3);
@@ -45,8 +43,6 @@ pub(super) struct History {
     outcomes: Mutex<HashMap<String, VecDeque<Outcome>>>,
     /// The claims that have ended since the last round. The cache may no longer have them.
     ended: Mutex<Vec<Arc<Claim>>>,
-    /// The back-offs that could not be written to their pools. They hold all the same.
-    unsaved: Mutex<HashMap<Key, LaunchBackoff>>,
     unconfirmed: Mutex<BTreeMap<Key, Unconfirmed>>,
 }
 
@@ -57,10 +53,7 @@ impl History {
             (Some(Object::Claim(old)), None) => self.observe_release(old),
             (Some(Object::Pool(old)), Some(new))
                 if new.meta().generation == old.meta.generation => {}
-            (Some(Object::Pool(old)), _) => {
-                self.set_unsaved(&old.key(), None);
-                self.forget_outcomes(&old.meta.uid);
-            }
+            (Some(Object::Pool(old)), _) => self.forget_outcomes(&old.meta.uid),
             _ => {}
         }
     }
@@ -126,17 +119,6 @@ impl History {
 
     pub(super) fn take_ended(&self) -> Vec<Arc<Claim>> {
         std::mem::take(&mut self.ended.lock())
-    }
-
-    pub(super) fn backoff(&self, at: Snapshot<'_>, pool: &Pool) -> LaunchBackoff {
-        let unsaved = self.unsaved.lock().get(&pool.key()).cloned();
-        LaunchBackoff::current(unsaved.or_else(|| LaunchBackoff::of(pool)), at.view, pool, at.now)
-    }
-
-    pub(super) fn set_unsaved(&self, pool: &Key, backoff: Option<LaunchBackoff>) {
-        let mut all = self.unsaved.lock();
-        all.remove(pool);
-        all.extend(backoff.map(|it| (pool.clone(), it)));
     }
 
     pub(super) fn unconfirmed(&self) -> Vec<Unconfirmed> {

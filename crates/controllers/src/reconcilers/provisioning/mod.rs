@@ -20,9 +20,9 @@ mod writes;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use cluster_state::{Change, Kind, Object, View};
+use cluster_state::{Cached, Change, Kind, Object, View};
 use futures::{FutureExt, future::try_join_all};
-use lifecycle_api::{ApiVersion, Claim, Stage, keys};
+use lifecycle_api::{ApiVersion, Claim, PoolState, Stage, keys};
 use tokio::time::Instant;
 
 use self::{
@@ -56,11 +56,12 @@ pub(crate) static DEF: ControllerDef = ControllerDef {
         Kind::CsiNode,
         Kind::NodeOverlay,
         Kind::CapacityBuffer,
+        Kind::PoolState,
     ],
     keys: None,
     rbac: &[
         ("claims", &["get", "create", "patch", "delete"]),
-        ("pools", &["patch"]),
+        RECORDS,
         ("pools/finalizers", &["update"]),
         ("pools/status", &["patch"]),
         ("nodeoverlays/status.karpenter.sh", &["patch"]),
@@ -175,7 +176,7 @@ impl Rounds<'_> {
                     writer.record(records).await;
                 }
                 Some(Action::ListPools) => {
-                    context.watches.refresh(Kind::Pool(ApiVersion::V1)).await?;
+                    context.refresh_pools(ApiVersion::V1).await?;
                     (seen.has_listed_pools, seen.has_all_claims) = (true, false);
                 }
                 Some(Action::ListClaims) => {
@@ -267,12 +268,18 @@ fn request_round(batcher: &Batcher, view: &View, change: &Change) {
         (_, Some(Object::Pod(new))) if new.is_provisionable() => batcher.extend(),
         (Some(Object::Claim(old)), Some(Object::Claim(new))) if state(old) == state(new) => {}
         (Some(Object::Claim(_)), _) => batcher.open(),
-        // A user may end a back-off by removing its annotation.
-        (Some(Object::Pool(old)), Some(new))
-            if old.meta.annotations.contains(keys::LAUNCH_BACKOFF)
-                && !new.meta().annotations.contains(keys::LAUNCH_BACKOFF) =>
-        {
-            batcher.open()
+        // A user may have ended a back-off or a pause.
+        (Some(Object::PoolState(old)), after) => {
+            let waits = |it: &PoolState| {
+                (it.spec.paused, it.spec.records.iter().any(|it| it.contains(keys::LAUNCH_BACKOFF)))
+            };
+            let (was, is) = (
+                waits(old),
+                after.as_ref().and_then(PoolState::of).map(|it| waits(it)).unwrap_or_default(),
+            );
+            if was.0 && !is.0 || was.1 && !is.1 {
+                batcher.open()
+            }
         }
         (None, Some(Object::Claim(new))) if is_static(new) => batcher.open(),
         _ => {}

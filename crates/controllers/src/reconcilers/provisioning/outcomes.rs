@@ -6,7 +6,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use cluster_state::View;
-use lifecycle_api::{Claim, Key, Pod, Pool, Stage, keys};
+use lifecycle_api::{Claim, Key, Pod, Stage, keys};
 use lifecycle_core::{Meta, Resources, text::first_few};
 use scheduling::Reason;
 
@@ -31,7 +31,7 @@ use crate::{
 #[derive(Default)]
 pub(super) struct Records {
     pub(super) backoffs: BTreeMap<Key, LaunchBackoff>,
-    pub(super) observed_types: Vec<(Arc<Pool>, Option<ObservedTypes>)>,
+    pub(super) observed_types: Vec<(Key, Option<ObservedTypes>)>,
     /// Each judged claim, with the metadata that it should have.
     pub(super) claims: Vec<(Arc<Claim>, Meta)>,
 }
@@ -79,15 +79,17 @@ impl<'a> Judge<'a> {
         for pool in at.our_pools().into_iter().filter(|it| it.meta.unreadable.is_none()) {
             let backoff = self.backoff(&mut records, &pool.key());
             backoff.keep_pods(|id| waiting.contains(id));
-            if Some(&*backoff).filter(|it| !it.is_empty()) == LaunchBackoff::of(pool).as_ref()
+            if Some(&*backoff).filter(|it| !it.is_empty())
+                == LaunchBackoff::of(at.view, pool).as_ref()
+                && at.view.unsaved(pool).is_none_or(|it| !it.contains_key(keys::LAUNCH_BACKOFF))
                 && Some(&*backoff) == seen.backoffs.get(&pool.key())
             {
                 records.backoffs.remove(&pool.key());
             }
             if let Some(listed) = seen.listed.get(&pool.key()) {
                 let wanted = ObservedTypes::updated(at.view, pool, listed, at.now);
-                if wanted != ObservedTypes::of(pool) {
-                    records.observed_types.push((pool.clone(), wanted));
+                if wanted != ObservedTypes::of(at.view, pool) {
+                    records.observed_types.push((pool.key(), wanted));
                 }
             }
         }

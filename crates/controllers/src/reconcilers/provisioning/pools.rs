@@ -21,7 +21,10 @@ use super::{
 use crate::{
     Error, clock,
     hash::HashMap,
-    rules::{catalogue::corrected, planned_pods, pool_conditions::*, stock::less_launches},
+    rules::{
+        catalogue::corrected, launch_backoff::LaunchBackoff, planned_pods, pool_conditions::*,
+        stock::less_launches,
+    },
     runtime::{Cloud, Context, Event, Queue, Requeue, Snapshot},
     simulation::Supply,
 };
@@ -109,7 +112,7 @@ impl<'a> Pools<'a> {
         seen.unconfirmed_pods =
             patient.flat_map(|it| planned_pods::of(&it.new.claim)).map(String::from).collect();
         for pool in at.our_pools() {
-            let (key, backoff) = (pool.key(), self.history.backoff(at, pool));
+            let (key, backoff) = (pool.key(), LaunchBackoff::current(at.view, pool, at.now));
             // The limits cannot count an unconfirmed claim, so its pool creates no other.
             let unconfirmed =
                 unconfirmed.iter().find(|it| it.new.claim.pool_key() == Some(pool.key()));
@@ -157,6 +160,7 @@ impl<'a> Pools<'a> {
         let trigger = queue.trigger();
         let _subscription = cluster.subscribe(move |view, change| match change.objects().last() {
             Some(Object::Pool(pool)) => trigger.now(pool.key()),
+            Some(Object::PoolState(state)) => trigger.all(state.pool_key()),
             Some(Object::NodeClass(_)) => trigger.all(view.pools().map(|pool| pool.key())),
             Some(Object::Claim(claim)) => claim
                 .pool_key()
@@ -187,7 +191,7 @@ impl<'a> Pools<'a> {
         basics.into_iter().for_each(|condition| wanted.set_condition(condition, now));
         self.set_health(&mut wanted, &launch, now);
         self.context.snapshot(|at| {
-            let backoff = self.history.backoff(at, &stored);
+            let backoff = LaunchBackoff::current(at.view, &stored, at.now);
             let unconfirmed = self.history.unconfirmed_of(&key).filter(|it| it.tries > 1);
             let problem = unconfirmed.as_ref().map(conditions::unconfirmed);
             let problem = problem.or_else(|| conditions::failing(at, &stored, &backoff));

@@ -81,7 +81,7 @@ fn resize<'a>(at: Snapshot<'_>, pool: &'a Pool, replicas: usize) -> Resize<'a> {
     }
     resize.missing = replicas.saturating_sub(count);
     let excess = staying.len().saturating_sub(replicas);
-    if excess > 0 && !controls::is_paused(pool) {
+    if excess > 0 && !controls::is_paused(view, pool) {
         staying.retain(|claim| scope.owns_claim(view, claim));
         let mut ranked: Vec<_> =
             staying.into_iter().map(|claim| (removal_rank(view, &claim, now), claim)).collect();

@@ -14,7 +14,9 @@ use super::{batch::Batcher, history::History, outcomes::Records};
 use crate::{
     Error, clock,
     hash::HashSet,
-    rules::{planned_pods, template_metadata},
+    rules::{
+        catalogue::OBSERVED_TYPES, launch_backoff::LAUNCH_BACKOFF, planned_pods, template_metadata,
+    },
     runtime::{Backoff, Context, Event, Requeue, metrics, report},
 };
 
@@ -121,18 +123,15 @@ impl<'a> Writer<'a> {
     /// Pools go before claims, so that a crash can only count a failure twice, and never lose it.
     pub(super) async fn record(&self, Records { backoffs, observed_types, claims }: Records) {
         let backoffs = backoffs.into_iter().map(async |(key, backoff)| {
-            let text = (!backoff.is_empty()).then(|| json!(backoff).to_string());
-            self.history.set_unsaved(&key, Some(backoff));
-            if !self.check(&key, self.annotate(&key, keys::LAUNCH_BACKOFF, text).await) {
-                return Some(key);
-            }
-            self.history.set_unsaved(&key, None);
-            None
+            let stored = self
+                .context
+                .store(&key, &LAUNCH_BACKOFF, Some(backoff).filter(|it| !it.is_empty()))
+                .await;
+            (!self.check(&key, stored)).then_some(key)
         });
         let unsaved: HashSet<_> = join_all(backoffs).await.into_iter().flatten().collect();
         let observed_types = observed_types.into_iter().map(async |(pool, observed)| {
-            let (key, text) = (pool.key(), observed.map(|it| json!(it).to_string()));
-            self.check(&key, self.annotate(&key, keys::OBSERVED_TYPES, text).await);
+            self.check(&pool, self.context.store(&pool, &OBSERVED_TYPES, observed).await);
         });
         join_all(observed_types).await;
         let claims = claims.iter().map(async |(stored, wanted)| {
@@ -146,16 +145,6 @@ impl<'a> Writer<'a> {
             }
         });
         join_all(claims).await;
-    }
-
-    async fn annotate(&self, pool: &Key, key: &str, value: Option<String>) -> Result<(), Error> {
-        let Some(stored) = self.context.cluster.view().pool(pool).cloned() else { return Ok(()) };
-        let mut wanted = stored.meta.clone();
-        match value {
-            Some(value) => wanted.annotations.set(key, value),
-            None => drop(wanted.annotations.remove(key)),
-        }
-        self.context.api.annotate_pool(&stored, &wanted).await
     }
 
     /// Nominations go before answers, so that no answer relies on a node that could be removed as

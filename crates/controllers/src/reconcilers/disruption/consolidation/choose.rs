@@ -18,9 +18,10 @@ use crate::{
         budget::BudgetUsage,
         consolidation::{delay, pool_hold},
         generate_name,
+        generations::generations,
         moves::{PlannedClaim, StoredMove},
+        pause::{self, Pause},
         planned_pods,
-        replacement::{ReplacementBackoff, generations},
     },
     runtime::{Requeue, Snapshot, age, time_left},
     simulation::{fleet::FleetSimulation, id_of},
@@ -66,7 +67,7 @@ pub(super) fn readiness(
     let (Snapshot { view, settings, now, .. }, mut found) = (at, Readiness::default());
     for pool in at.our_pools() {
         let Some(delay) = delay(pool, settings) else { continue };
-        let backoff = ReplacementBackoff::of_moves(view, pool).filter(|it| now < it.until);
+        let backoff = Pause::of_pool(&pause::MOVES, view, pool).filter(|it| now < it.until);
         backoff.iter().for_each(|it| found.requeue.within(age(now, it.until)));
         if pool_hold(view, pool, settings, now).is_none() {
             found.timers.budgets.insert(pool.key(), budget(at, pool));

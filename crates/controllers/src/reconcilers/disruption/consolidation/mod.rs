@@ -22,13 +22,13 @@ use std::{
 };
 
 use cluster_state::{Change, Object};
-use lifecycle_api::{Claim, Node, OfferingId, Pod, Pool, Stage, keys};
+use lifecycle_api::{Claim, Node, OfferingId, Pod, Pool, PoolState, Stage, keys};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{Disruptor, PASS};
 use crate::{
-    rules::{bill, interruption::reclaimed_offering, moves::StoredMove, replacement::is_marked},
+    rules::{interruption::reclaimed_offering, moves::StoredMove, replacement::is_marked},
     runtime::{Queue, run_all},
 };
 
@@ -50,7 +50,7 @@ struct Consolidator<'a> {
     observed: observe::Observed,
     /// Only the pass takes this lock.
     passes: tokio::sync::Mutex<pass::Memory>,
-    /// No search begins before this, even if a back-off could not be stored.
+    /// No search begins before this.
     paused_until: Mutex<Instant>,
 }
 
@@ -101,6 +101,10 @@ fn matters(change: &Change) -> bool {
             it.meta.annotations.get(keys::BOUGHT_AFTER_MOVE),
         )
     }
+    fn of_state(it: &PoolState) -> impl PartialEq {
+        let records = it.spec.records.iter().flat_map(|it| it.iter());
+        (it.spec.paused, records.filter(|(key, _)| *key != keys::BILL).collect::<Vec<_>>())
+    }
     match (&change.before, &change.after) {
         (Some(Object::Pod(old)), Some(Object::Pod(new))) => of_pod(old) != of_pod(new),
         (Some(Object::Node(old)), Some(Object::Node(new))) => of_node(old) != of_node(new),
@@ -109,7 +113,10 @@ fn matters(change: &Change) -> bool {
             let state = |it: &Pool| (it.meta.generation, it.status.conditions.is_true("Ready"));
             state(old) != state(new)
                 || old.meta.labels != new.meta.labels
-                || !bill::is_all_that_differs(&old.meta.annotations, &new.meta.annotations)
+                || old.meta.annotations != new.meta.annotations
+        }
+        (Some(Object::PoolState(old)), Some(Object::PoolState(new))) => {
+            of_state(old) != of_state(new)
         }
         _ => true,
     }

@@ -15,8 +15,8 @@ use crate::{
     hash::HashMap,
     rules::{
         catalogue::corrected,
+        generations::{Generations, generations},
         launch_backoff::LaunchBackoff,
-        replacement::{Generations, generations},
         stock::less_launches,
     },
     runtime::{Snapshot, report},
@@ -104,7 +104,7 @@ impl Consolidator<'_> {
             };
             let catalogue = less_launches(at, corrected(at.view, key, listed), fetched.began);
             supply.catalogues.insert(key.clone(), catalogue);
-            let backoff = LaunchBackoff::current(LaunchBackoff::of(pool), at.view, pool, at.now);
+            let backoff = LaunchBackoff::current(at.view, pool, at.now);
             if !pool.status.conditions.is_true("Ready") || backoff.holds_pool(at.now) {
                 supply.excluded.insert(key.clone(), "it is not Ready, or is backing off".into());
             }

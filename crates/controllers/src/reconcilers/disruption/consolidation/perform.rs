@@ -4,23 +4,22 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use cluster_state::Kind;
 use futures::future::{join_all, try_join_all};
-use lifecycle_api::{Claim, DisruptionReason, Key, Pool, keys};
-use lifecycle_core::{Condition, ConditionStatus, Labels, Patch, text::one_line};
-use tokio::time::Instant;
+use lifecycle_api::{Claim, DisruptionReason};
+use lifecycle_core::{Condition, ConditionStatus, Patch, text::one_line};
 
 use super::{
     super::{fit, only_node, perform::REFUSED, replacement::CONDITION},
     Consolidator,
-    observe::MAX_AGE,
     step::{self, Action, Members, Observed},
 };
 use crate::{
     Error, clock,
     hash::HashMap,
     rules::{
-        moves::MovedWorkloads,
+        moves::{MOVED_WORKLOADS, MovedWorkloads},
+        pause::{self, Failure, Pause},
         pods_of,
-        replacement::{CALLED_OFF, Failure, ReplacementBackoff, generations},
+        replacement::CALLED_OFF,
     },
     runtime::{ClaimUpdate, Event, Requeue, Snapshot, metrics, report},
     simulation::Demand,
@@ -108,43 +107,25 @@ impl Consolidator<'_> {
         Ok(())
     }
 
-    /// Edits the annotations of each pool that the move's claims are in.
-    async fn annotate_pools(
-        &self,
-        members: &Members,
-        edit: impl Fn(Snapshot<'_>, &Pool, &mut Labels),
-    ) -> Result<(), Error> {
-        let context = self.disruptor.context;
-        let pools: BTreeSet<Key> = members.live().filter_map(|it| it.pool_key()).collect();
-        let _choosing = self.disruptor.choosing.lock().await;
-        for key in pools {
-            let edited = context.snapshot(|at| {
-                let (pool, mut meta) =
-                    at.view.pool(&key).map(|it| (it.clone(), it.meta.clone()))?;
-                edit(at, &pool, &mut meta.annotations);
-                Some((pool, meta))
-            });
-            let Some((pool, meta)) = edited else { continue };
-            context.api.annotate_pool(&pool, &meta).await?;
-        }
-        Ok(())
-    }
-
     async fn commit(&self, members: &Members) -> Result<(), Error> {
-        let is_replaced = !members.replacements().is_empty();
-        let record =
-            self.annotate_pools(members, |Snapshot { view, now, .. }, pool, annotations| {
-                let own = members.live().filter(|it| it.pool_key() == Some(pool.key()));
-                let pods = own.flat_map(|it| pods_of(view, it));
-                annotations
-                    .set(keys::MOVED_WORKLOADS, MovedWorkloads::annotation(view, pool, pods, now));
-                // A move that bought nothing does not show that replacements work again.
-                let backoff = ReplacementBackoff::of_moves(view, pool);
-                if is_replaced || backoff.is_none_or(|it| !it.reason.is_lasting()) {
-                    annotations.remove(keys::CONSOLIDATION_BACKOFF);
-                }
+        let (is_replaced, context) = (!members.replacements().is_empty(), self.disruptor.context);
+        for key in members.live().filter_map(|it| it.pool_key()).collect::<BTreeSet<_>>() {
+            let found = context.snapshot(|Snapshot { view, now, .. }| {
+                let (pool, own) = (
+                    view.pool(&key)?,
+                    members.live().filter(|it| it.pool_key().as_ref() == Some(&key)),
+                );
+                let moved =
+                    MovedWorkloads::with(view, pool, own.flat_map(|it| pods_of(view, it)), now);
+                Some((moved, Pause::of_pool(&pause::MOVES, view, pool)))
             });
-        record.await?;
+            let Some((moved, pause)) = found else { continue };
+            context.store(&key, &MOVED_WORKLOADS, Some(moved)).await?;
+            // A move that bought nothing does not show that replacements work again.
+            if is_replaced || pause.is_none_or(|it| !it.reason.is_lasting()) {
+                self.disruptor.set_pause(&key, &pause::MOVES, None).await;
+            }
+        }
         let Some((stored, part)) = members.0.last() else { return Ok(()) };
         let (mut wanted, mut part) = (Claim::clone(stored), part.clone());
         part.is_validated = true;
@@ -187,16 +168,8 @@ impl Consolidator<'_> {
         let is_replaced = !members.replacements().is_empty();
         let failure =
             if is_replaced { Failure::MoveReplacementsUnused } else { Failure::MoveUndone };
-        let back_off =
-            |Snapshot { view, now, .. }: Snapshot<'_>, pool: &Pool, annotations: &mut Labels| {
-                let (last, generations) =
-                    (ReplacementBackoff::of_moves(view, pool), generations(view, pool));
-                let next = ReplacementBackoff::after(last, failure, why, generations, now);
-                annotations.set(keys::CONSOLIDATION_BACKOFF, next.annotation());
-            };
-        if backs_off && let Err(error) = self.annotate_pools(members, back_off).await {
-            report("disruption", &"consolidation", &error);
-            *self.paused_until.lock() = Instant::now() + 15 * MAX_AGE;
+        for key in members.live().filter_map(|it| it.pool_key()).filter(|_| backs_off) {
+            disruptor.set_pause(&key, &pause::MOVES, Some((failure, why))).await;
         }
         // A validated move that lacks a claim would be finished.
         if let Some((stored, part)) = members.0.last().filter(|(_, it)| it.is_validated) {

@@ -145,7 +145,7 @@ pub(super) fn decide(at: Snapshot<'_>, members: &Members, seen: &Observed) -> De
 fn closed_pool(Snapshot { view, now, .. }: Snapshot<'_>, members: &Members) -> Option<String> {
     let pools: HashSet<_> = members.live().filter_map(|it| it.pool_key()).collect();
     let mut pools = pools.iter().filter_map(|key| view.pool(key));
-    pools.find_map(|pool| budget::closed(pool, REASON, now))
+    pools.find_map(|pool| budget::closed(view, pool, REASON, now))
 }
 
 fn is_unused(Snapshot { view, now, .. }: Snapshot<'_>, claim: &Claim) -> bool {

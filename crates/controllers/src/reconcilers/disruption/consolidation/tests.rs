@@ -16,7 +16,7 @@ use crate::{
     hash::HashMap,
     rules::{
         moves::{MovedWorkloads, StoredMove},
-        replacement::{Failure, ReplacementBackoff},
+        pause::{Failure, Pause},
     },
     simulation::{
         Demand, Supply,
@@ -87,7 +87,7 @@ fn only_nodes_that_nothing_holds_are_chosen() {
             json!({"spec": {"resources": {"requests": {"cpu": cpu}}}}),
         ))
     };
-    let backoff = ReplacementBackoff::after(None, Failure::MoveUndone, "no room", (0, None), NOW);
+    let backoff = Pause::after(None, Failure::MoveUndone, "no room", (0, None), NOW);
     let refusing = json!({
         "apiVersion": "policy/v1", "kind": "PodDisruptionBudget",
         "metadata": {"name": "b", "namespace": "default"},
@@ -122,12 +122,7 @@ fn only_nodes_that_nothing_holds_are_chosen() {
         (vec![disruption(json!({"consolidateAfter": "Never"}))], "", "none", "the policy"),
         (vec![policy(annotated(keys::MIN_SAVING, "90%"))], "", ", which moves 1 pods", ""),
         (vec![policy(annotated(keys::MIN_SAVING, "0.2"))], "", "none", "write a percentage"),
-        (
-            vec![policy(annotated(keys::CONSOLIDATION_BACKOFF, backoff.annotation()))],
-            "",
-            "none",
-            "no room",
-        ),
+        (vec![state(recorded(keys::CONSOLIDATION_BACKOFF, json!(backoff)))], "", "none", "no room"),
         (
             vec![on_demand("b", annotated(keys::DO_NOT_CONSOLIDATE, true))],
             "",
@@ -311,10 +306,9 @@ fn a_pending_pod_was_moved_only_if_its_workload_has_not_grown_and_the_move_is_re
     for (is_evicted, age, expected) in [(true, 0, true), (false, 0, false), (true, 900, false)] {
         let fixture = fleet([]);
         let pool = fixture.pool("default");
-        let text = fixture.snapshot(|at| {
-            MovedWorkloads::annotation(at.view, &pool, at.view.pods_on("a"), ago(age))
-        });
-        fixture.put(policy(annotated(keys::MOVED_WORKLOADS, text)));
+        let text = fixture
+            .snapshot(|at| MovedWorkloads::with(at.view, &pool, at.view.pods_on("a"), ago(age)));
+        fixture.put(state(recorded(keys::MOVED_WORKLOADS, json!(text))));
         fixture.put(pod("next", "", json!({})));
         if is_evicted {
             fixture.put(pod("a", "a", deleted(0)));

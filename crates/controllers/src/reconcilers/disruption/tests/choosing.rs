@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     hash::HashMap,
-    rules::replacement::{Failure, ReplacementBackoff},
+    rules::pause::{Failure, Pause},
     simulation::Demand,
 };
 
@@ -22,12 +22,14 @@ pub(super) fn choose(
     reason: DisruptionReason,
     is_backing_off: bool,
 ) -> (String, String) {
-    let pool = fixture.pool("default").key();
+    if is_backing_off {
+        let pause = Pause::after(None, Failure::ReplacementFailed, "", (0, None), fixture.now);
+        fixture.put(state(recorded(keys::REPLACEMENT_BACKOFF, json!(pause))));
+    }
     fixture.snapshot(|at| {
         let due = at.view.claims().filter(|it| !it.meta.name.starts_with("ok"));
         let due = due.map(|it| (it.key(), vec![(reason, ago(60))])).collect();
-        let backing_off = is_backing_off.then_some(pool).into_iter().collect();
-        let found = candidates::find(at, &candidates::Observed { due, backing_off });
+        let found = candidates::find(at, &due);
         let groups = found.wanted.iter().map(|it| (it.node.meta.name.clone(), None)).collect();
         let seen = methods::Observed { groups, ..Default::default() };
         let chosen = methods::choose(at, &found.wanted, &seen);
@@ -55,14 +57,8 @@ fn fleet(nodes: &str, names: &str) -> Fixture {
                 "nominated" => claim = annotated(keys::NOMINATED_UNTIL, "2030-01-01T00:00:00Z"),
                 "blocked" | "waited" => {
                     let at = ago(if word == "blocked" { 9 } else { 10 });
-                    let it = ReplacementBackoff::after(
-                        None,
-                        Failure::ReplacementBlocked,
-                        "",
-                        (0, None),
-                        at,
-                    );
-                    claim = annotated(keys::REPLACEMENT_BACKOFF, it.annotation());
+                    let it = Pause::after(None, Failure::ReplacementBlocked, "", (0, None), at);
+                    claim = annotated(keys::REPLACEMENT_BACKOFF, json!(it));
                 }
                 "busy" => fixture.put(pod(name, name, none())),
                 "held" => {

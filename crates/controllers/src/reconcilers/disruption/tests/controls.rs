@@ -199,3 +199,27 @@ fn a_pool_that_enforces_its_limits_loses_only_the_nodes_above_them() {
         (limited("1"), Agrees, "Nothing [] it no longer counts"),
     ]);
 }
+
+#[test]
+fn a_setting_with_an_unknown_value_is_a_condition() {
+    for (key, value, is_valid) in [
+        (keys::EXPIRY, " Graceful", true),
+        (keys::EXPIRY, "gentle", false),
+        (keys::REPLACEMENT, "launch-first", true),
+        (keys::REPLACEMENT, "delete", false),
+        (keys::ENFORCE_LIMITS, "yes", false),
+        (keys::METADATA_UPDATES, "inplace", false),
+        (keys::MIN_SAVING, "0.2", false),
+    ] {
+        let fixture = Fixture::new([pool("default", annotated(key, value))]);
+        let wanted = fixture
+            .snapshot(|at| super::super::pools::with_conditions(at, &fixture.pool("default")));
+        let message =
+            wanted.status.conditions.get("AnnotationsValid").and_then(|it| it.message.clone());
+        assert_eq!(
+            message.is_some_and(|it| it.contains(key) && it.contains(value)),
+            !is_valid,
+            "{value}"
+        );
+    }
+}

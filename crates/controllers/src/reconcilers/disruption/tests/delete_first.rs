@@ -11,7 +11,7 @@ use crate::{
     hash::HashMap,
     rules::{
         delete_first::{self, Deletions},
-        replacement::{Failure, ReplacementBackoff},
+        pause::{Failure, Pause},
     },
     simulation::Demand,
 };
@@ -38,8 +38,8 @@ fn a_node_goes_without_a_replacement_unless_the_last_one_was_no_better() {
     };
     let paused = |seconds: u64| {
         let began = ago(300 + seconds);
-        let it = ReplacementBackoff::after(None, Failure::ReplacementDrifted, "", (0, None), began);
-        annotated(keys::REPLACEMENT_BACKOFF, it.annotation())
+        let it = Pause::after(None, Failure::ReplacementDrifted, "", (0, None), began);
+        annotated(keys::REPLACEMENT_BACKOFF, json!(it))
     };
     let protected = pod("job", "old", annotated(keys::DO_NOT_DISRUPT, true));
     let (goes, stops) = ("deleted first", "Pool(ReplacementDrifted) [] *new should itself");
@@ -109,13 +109,15 @@ fn a_node_stays_unless_its_pod_budgets_let_all_its_pods_go_at_once() {
 
 #[test]
 fn a_back_off_is_remembered_until_the_successor_of_a_deleted_node_is_up() {
-    let ended =
-        ReplacementBackoff::after(None, Failure::ReplacementDrifted, "", (0, None), ago(900));
+    let ended = Pause::after(None, Failure::ReplacementDrifted, "", (0, None), ago(900));
     for (patch, is_kept) in [(after_a_deletion(), true), (none(), false)] {
-        let fixture = Fixture::new([deleting_first(patch)]);
-        let (pool, backoff) = (fixture.pool("default"), Some(ended.clone()));
-        let wanted = fixture.snapshot(|at| super::super::pools::with_backoff(at, &pool, backoff));
-        assert_eq!(wanted.meta.annotations.contains(keys::REPLACEMENT_BACKOFF), is_kept);
+        let fixture = Fixture::new([deleting_first(with(
+            patch,
+            annotated(keys::REPLACEMENT_BACKOFF, json!(ended)),
+        ))]);
+        let kept =
+            fixture.snapshot(|at| super::super::pools::kept_pause(at, &fixture.pool("default")));
+        assert_eq!(kept.is_some(), is_kept);
     }
 }
 
@@ -125,9 +127,25 @@ fn a_deletion_is_recorded_with_its_workloads_and_nothing_is_bought_beforehand() 
     let fixture = Fixture::new(objects.chain([pod("1", "a", none()), pod("2", "b", none())]));
     fixture.put(deleting_first(after_a_deletion()));
     let (pool, claim) = (fixture.pool("default"), fixture.claim("a"));
-    let stored = Deletions::annotation(&fixture.cluster.view(), &pool, &claim, NOW);
+    let stored = Deletions::with(&fixture.cluster.view(), &pool, &claim, NOW);
     let a = json!({"at": NOW, "workloads": {"set": 2}});
     let expected = json!({"since": ago(50), "generations": [0, null], "claims": {"a": a}});
-    assert_eq!(serde_json::from_str::<Value>(&stored).unwrap(), expected);
+    assert_eq!(json!(stored), expected);
     assert!(fixture.snapshot(|at| Demand::gather(at, &HashMap::default())).is_empty());
+}
+
+#[test]
+fn neither_a_replaced_pool_nor_an_unreadable_record_frees_the_budget() {
+    let deletion = after_a_deletion()["metadata"]["annotations"][keys::DELETED_FIRST].take();
+    for (stored, expected) in [
+        (none(), "a"),
+        (recorded(keys::DELETED_FIRST, deletion.as_str().unwrap()), ""),
+        (recorded(keys::DELETED_FIRST, "{"), ""),
+        (json!({"spec": {"paused": true}}), ""),
+    ] {
+        let file = deleting_first(json!({"spec": {"disruption": {"budgets": [{"nodes": "1"}]}}}));
+        let objects = [file, state(stored.clone()), pod("1", "a", none()), pod("2", "", none())];
+        let fixture = Fixture::new(machine("a", none(), none()).into_iter().chain(objects));
+        assert_eq!(choose(&fixture, Drifted, false).0, expected, "{stored}");
+    }
 }

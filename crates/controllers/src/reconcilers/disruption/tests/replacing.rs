@@ -12,8 +12,8 @@ use super::{
     *,
 };
 use crate::rules::{
+    pause::{Failure, Pause},
     pool_conditions::REPLACEMENTS_SUCCEEDING,
-    replacement::{Failure, ReplacementBackoff},
 };
 
 /// What the provider says about a claim.
@@ -269,15 +269,12 @@ fn a_pool_shows_its_back_off_until_it_is_edited_or_has_nothing_to_replace() {
         (0, 1, drifted, false),
     ] {
         let failure = Failure::ReplacementDrifted;
-        let backoff = ReplacementBackoff::after(None, failure, "why", (0, None), ago(seconds_ago));
-        let stored = annotated(keys::REPLACEMENT_BACKOFF, backoff.annotation());
+        let backoff = Pause::after(None, failure, "why", (0, None), ago(seconds_ago));
+        let stored = annotated(keys::REPLACEMENT_BACKOFF, json!(backoff));
         let stored = pool("default", with(stored, json!({"metadata": {"generation": generation}})));
         let fixture = Fixture::new([stored, claim("a", claim_patch)]);
-        let reconcile = |pool: &lifecycle_api::Pool| {
-            fixture.snapshot(|at| {
-                pools::with_backoff(at, pool, ReplacementBackoff::stored(at.view, pool, &pool.meta))
-            })
-        };
+        let reconcile =
+            |pool: &lifecycle_api::Pool| fixture.snapshot(|at| pools::with_conditions(at, pool));
         let wanted = reconcile(&fixture.pool("default"));
         let message =
             wanted.status.conditions.get(REPLACEMENTS_SUCCEEDING).and_then(|it| it.message.clone());
@@ -285,7 +282,7 @@ fn a_pool_shows_its_back_off_until_it_is_edited_or_has_nothing_to_replace() {
             message,
             is_shown.then(|| format!("why; the back-off ends at {}", backoff.until))
         );
-        assert_eq!(wanted.meta.annotations.contains(keys::REPLACEMENT_BACKOFF), is_shown);
+        assert_eq!(fixture.snapshot(|at| pools::kept_pause(at, &wanted)).is_some(), is_shown);
         assert_eq!(reconcile(&wanted), wanted);
     }
 }
