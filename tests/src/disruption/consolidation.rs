@@ -143,3 +143,71 @@ async fn a_replacement_is_not_launched_above_its_ceiling_and_its_move_is_undone(
     })
     .await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_arrives_during_a_move_gets_a_node_and_does_not_undo_it() {
+    for takes_the_room in [false, true] {
+        simulate_both_versions(async |mut site| {
+            site.settings.min_consolidate_after = Duration::ZERO;
+            let _joiner = site.start_all().await;
+            let old = site.on_demand_machine("old", "1").await;
+            site.consolidate().await;
+            let new = site.wait_new_claim(&[&old]).await;
+            if takes_the_room {
+                site.run_pod("web", &new, json!({"spec": {"containers": [container("1500m")]}}))
+                    .await;
+                site.boot(&new).await;
+                let second = site.wait_new_claim(&[&old, &new]).await;
+                site.launched(&second).await;
+                assert!(!is_deleting(&site.get_claim(&old).await));
+                let second = site.boot(&second).await;
+                assert!(second["metadata"]["annotations"]["joiner/bought-after-move"].is_string());
+            } else {
+                site.pending_pod("web", "1500m").await;
+                site.wait_new_claim(&[&old, &new]).await;
+                site.boot(&new).await;
+            }
+            site.wait_removed(&old).await;
+            assert_eq!(site.claims().await.len(), 2);
+            assert_eq!(site.record("joiner/consolidation-backoff").await, Value::Null);
+            let events = site.list("events").await;
+            assert!(events.iter().all(|it| it["reason"] != "ConsolidationRejected"));
+        })
+        .await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiting_move_reads_nothing_and_goes_on_as_soon_as_it_may() {
+    let mut site = Site::new(&simulated_world(), V1, "waiting").await;
+    site.settings.min_consolidate_after = Duration::ZERO;
+    let _joiner = site.start_all().await;
+    let old = site.on_demand_machine("old", "1").await;
+    site.patch("pods", &site.named("old"), &json!({"metadata": {"labels": {"app": "web"}}})).await;
+    let budget = site.budget("web", json!({"app": "web"})).await;
+    site.allow(&budget, 1).await;
+    site.consolidate().await;
+    let new = site.wait_new_claim(&[&old]).await;
+    site.allow(&budget, 0).await;
+    site.boot(&new).await;
+    site.set_ready(&new, "False").await;
+
+    // Both waits end before the claim's next check for drift, which reconciles it too.
+    let assert_waits = async || {
+        let reads =
+            || site.proxy.count(|it| it.name == old || it.resource == "nodes" && it.name == new);
+        tokio::time::sleep(Duration::from_secs(5)).await;
+        let before = reads();
+        tokio::time::sleep(Duration::from_mins(1)).await;
+        assert_eq!(reads(), before);
+        assert!(
+            is_leaving(&site.get("nodes", &old).await) && !is_deleting(&site.get_claim(&old).await)
+        );
+    };
+    assert_waits().await;
+    site.allow(&budget, 1).await;
+    assert_waits().await;
+    site.set_ready(&new, "True").await;
+    tokio::time::sleep(Duration::from_millis(300)).await;
+    assert!(site.try_get("nodeclaims", &old).await.is_none_or(|it| is_deleting(&it)));
+}

@@ -90,6 +90,7 @@ fn nomination(at: Snapshot<'_>, pod: &Pod) -> Option<Vec<Blocker>> {
     let demand = Demand::gather(at, &HashMap::default());
     let mut simulation = Simulation::new(at, &Supply::default(), demand);
     simulation.overlook_new_taints(at, &Supply::default());
+    simulation.reserve_for_moves(at);
     let Solution { plan, index, pods, .. } = simulation.solve();
     let position = pods.iter().position(|(it, _)| it.meta.uid == pod.meta.uid)?;
     let (id, host) = index.nodes.get(plan.placements.iter().find(|it| it.pod == position)?.node)?;

@@ -29,7 +29,13 @@ use std::sync::Arc;
 
 use cluster_state::View;
 use fastrand::Rng;
-use lifecycle_api::{Claim, Pod, Pool};
+use lifecycle_api::{Claim, Node, Pod, Pool};
+
+/// The claim's Node, if it has exactly one.
+pub(crate) fn only_node<'a>(view: &'a View, claim: &'a Claim) -> Option<&'a Arc<Node>> {
+    let mut nodes = view.nodes_of(claim);
+    nodes.next().filter(|_| nodes.next().is_none())
+}
 
 /// The pods that are bound to the claim's Nodes.
 pub(crate) fn pods_of<'a>(view: &'a View, claim: &'a Claim) -> impl Iterator<Item = &'a Arc<Pod>> {

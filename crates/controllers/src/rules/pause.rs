@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cluster_state::View;
 use jiff::Timestamp;
-use lifecycle_api::{Claim, Pool, keys};
+use lifecycle_api::{Claim, DisruptionReason, Pool, keys};
 use lifecycle_core::text::one_line;
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +17,11 @@ pub(crate) const REPLACEMENTS: Record<Pause> = Record::new(keys::REPLACEMENT_BAC
 pub(crate) const MOVES: Record<Pause> = Record::new(keys::CONSOLIDATION_BACKOFF);
 const MAX_SHORT_SECONDS: u64 = 15 * 60;
 const MAX_SECONDS: u64 = 6 * 3600;
+
+/// The pause that follows a failed command with this reason.
+pub(crate) fn after(reason: DisruptionReason) -> &'static Record<Pause> {
+    if reason == DisruptionReason::Underutilized { &MOVES } else { &REPLACEMENTS }
+}
 
 /// Why a replacement was undone. The name is the reason of the pool's condition and event.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -8,6 +8,8 @@ use crate::hash::HashSet;
 
 /// The `joiner/failure` of a replacement that is deleted through no fault of its own or its pool.
 pub(crate) const CALLED_OFF: &str = "called_off";
+/// The `joiner/failure` of a replacement that is deleted because its command has failed.
+pub(crate) const REFUSED: &str = "replacement_refused";
 
 /// Whether the claim is deleted even if its pods fit nowhere, as an expired Machine is.
 pub(crate) fn goes_regardless(claim: &Claim) -> bool {

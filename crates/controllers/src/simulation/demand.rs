@@ -54,7 +54,9 @@ impl Demand {
             let disruption = claim.disruption();
             // A node for these pods would cost what their move is to save. If the scheduler finds
             // no room for one, it becomes pending and gets a node then.
-            if disruption.as_ref().is_some_and(|it| it.reason == DisruptionReason::Underutilized) {
+            if disruption.as_ref().is_some_and(|it| it.reason == DisruptionReason::Underutilized)
+                && !has_lost_room(claim)
+            {
                 continue;
             }
             // These pods get a node once they are pending.
@@ -88,6 +90,7 @@ impl Demand {
     /// Adds the pods that moves of consolidation will evict, each with its planned node as a hint.
     pub(crate) fn with_moves(mut self, Snapshot { view, scope, .. }: Snapshot<'_>) -> Self {
         let moving = view.claims().filter_map(|it| Some((it, StoredMove::of(it)?)));
+        let moving = moving.filter(|(it, _)| !has_lost_room(it));
         let mut moving: Vec<_> = moving.filter(|(it, _)| scope.owns_claim(view, it)).collect();
         moving.sort_by_key(|(claim, _)| claim.key());
         for (claim, stored) in moving {
@@ -146,6 +149,12 @@ impl Demand {
     pub(crate) fn is_empty(&self) -> bool {
         self.pods.is_empty() && self.asking.is_empty()
     }
+}
+
+/// Whether new pods have taken the room that a move had planned for the pods of `claim`. Provisioning
+/// then plans them like those of any other replacement.
+fn has_lost_room(claim: &Claim) -> bool {
+    !claim.meta.is_deleting() && claim.disruption().is_some_and(|it| it.retries.is_some())
 }
 
 /// A node that is launched for a pod that no drain can evict would stay empty.

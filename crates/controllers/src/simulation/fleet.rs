@@ -43,7 +43,7 @@ pub(crate) struct FleetSimulation {
 impl FleetSimulation {
     pub(crate) fn new(at: Snapshot<'_>, supply: &Supply, limits: &Limits<'_>) -> Self {
         let Snapshot { view, settings, scope, now } = at;
-        let Simulation { mut problem, index, demand } =
+        let Simulation { mut problem, index, demand, .. } =
             Simulation::new(at, supply, Demand::all(at));
         problem.pods = demand.pods.into_iter().map(|(pod, _)| pod).collect();
         let (mut fleet, mut holds, mut empty) = (Fleet::default(), Vec::new(), Vec::new());

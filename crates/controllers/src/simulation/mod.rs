@@ -13,12 +13,12 @@ use std::{
 
 use cluster_state::{Cached, Kind, View};
 use lifecycle_api::{Catalogue, Claim, DaemonSet, Key, OfferingId, Pod, Pool, Stage};
-use scheduling::{Plan, PoolSupply, Problem, Reason};
+use scheduling::{PendingPod, Plan, PoolSupply, Problem, Reason};
 
 pub(crate) use self::{demand::Demand, nodes::id_of};
 use crate::{
     Error,
-    hash::HashMap,
+    hash::{HashMap, HashSet},
     rules::{
         limits::Usage,
         planned_pods::{is_open, undeclared_taints},
@@ -93,6 +93,8 @@ pub(crate) struct Simulation {
     pub(crate) problem: Problem,
     index: PlanIndex,
     demand: Demand,
+    /// Pods that take room before those of `demand`, and get no new node.
+    reserved: Vec<PendingPod>,
 }
 
 pub(crate) struct Solution {
@@ -134,7 +136,15 @@ impl Simulation {
         problem.max_new_nodes =
             snapshot.settings.max_nodes.map(|most| most.saturating_sub(usage.nodes));
         add_cluster_objects(&mut problem, snapshot.view);
-        Self { problem, index, demand }
+        Self { problem, index, demand, reserved: Vec::new() }
+    }
+
+    /// Keeps other pods out of the room that moves have planned for theirs.
+    pub(crate) fn reserve_for_moves(&mut self, at: Snapshot<'_>) {
+        // A move's replacement may not have been created yet.
+        let exists = |id: &String| self.index.nodes.binary_search_by(|it| it.0.cmp(id)).is_ok();
+        let moving = Demand::default().with_moves(at).pods.into_iter().map(|(pod, _)| pod);
+        self.reserved = moving.filter(|it| it.hint.as_ref().is_none_or(exists)).collect();
     }
 
     /// Leaves only new nodes for the pods.
@@ -167,7 +177,10 @@ impl Simulation {
     /// A replacement is all or nothing: if one of a claim's pods fits nowhere, no node is launched
     /// for the others.
     pub(crate) fn solve(self) -> Solution {
-        let Self { mut problem, index, demand: Demand { mut pods, asking } } = self;
+        let Self { mut problem, index, demand: Demand { mut pods, asking }, reserved } = self;
+        if !reserved.is_empty() {
+            bind_first(&mut problem, &reserved, pods.iter().map(|(pod, _)| pod));
+        }
         let mut blocked = BTreeMap::new();
         loop {
             problem.pods = pods.iter().map(|(pod, _)| pod.clone()).collect();
@@ -197,6 +210,24 @@ impl Simulation {
             pods.retain(|(_, from)| !from.as_ref().is_some_and(|from| blocked.contains_key(from)));
         }
     }
+}
+
+/// Moves `reserved` to where they fit on existing nodes. Those of `others` that have been planned for
+/// a node keep their room.
+fn bind_first<'a>(
+    problem: &mut Problem,
+    reserved: &'a [PendingPod],
+    others: impl Iterator<Item = &'a PendingPod>,
+) {
+    let pools = std::mem::take(&mut problem.pools);
+    problem.pods = reserved.iter().chain(others.filter(|it| it.hint.is_some())).cloned().collect();
+    let placements = scheduling::solve(problem).placements;
+    let uids: HashSet<_> = reserved.iter().map(|it| &it.pod.meta.uid).collect();
+    problem.nodes.iter_mut().for_each(|node| node.pods.retain(|it| !uids.contains(&it.meta.uid)));
+    for it in placements {
+        problem.nodes[it.node].pods.extend(reserved.get(it.pod).map(|it| it.pod.clone()));
+    }
+    problem.pools = pools;
 }
 
 /// Solves on another thread, so that other controllers and the watches keep running.

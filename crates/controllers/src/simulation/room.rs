@@ -110,7 +110,8 @@ impl RoomSimulation {
 
     /// Room stays where it is for as long as it fits there, unless `packs` can free a node.
     pub(crate) fn solve(self, packs: bool) -> RoomPlan {
-        let Self { simulation: Simulation { mut problem, index, demand }, wishes, chunks } = self;
+        let Self { simulation: Simulation { mut problem, index, demand, .. }, wishes, chunks } =
+            self;
         let pools = std::mem::take(&mut problem.pools);
         problem.pods = demand.pods.into_iter().map(|(pod, _)| pod).collect();
         for it in solve(&problem).placements {

@@ -2,7 +2,7 @@
 
 use lifecycle_api::{DisruptionReason, Key};
 
-use super::{candidates::Candidate, methods::Command};
+use super::{candidates::Candidate, command::Command};
 use crate::{
     hash::{HashMap, HashSet},
     rules::{
@@ -77,6 +77,6 @@ impl<'a> Budgets<'a> {
             return None;
         }
         self.pools.get_mut(&pool.key())?.0.spend(node);
-        Some(Command { reason: *reason, claims: vec![claim.clone()] })
+        Some(Command::single(*reason, claim))
     }
 }

@@ -1,44 +1,32 @@
 //! Reconciles one claim: performs what `forceful` and `conditions` decide, and goes on with its
-//! disruption.
+//! command.
 
-use std::sync::Arc;
-
-use jiff::Timestamp;
-use lifecycle_api::{ApiVersion, Claim, Key, Node, Stage, keys};
-use lifecycle_core::{Patch, text::one_line};
+use lifecycle_api::{ApiVersion, Key, Node, keys};
+use lifecycle_core::Patch;
 
 use super::{
-    BATCH_DELAY, Disruptor, PASS,
-    conditions::{self, ClaimState, ProviderAnswers},
-    drift::TypeCheck,
-    forceful, only_node, replacement,
+    conditions::ClaimState,
+    disruptor::{BATCH_DELAY, Disruptor, PASS},
+    engine::Engine,
+    forceful, step,
 };
 use crate::{
-    Error, clock,
-    rules::{moves::StoredMove, template_metadata},
-    runtime::{ClaimUpdate, Decision, Event, Requeue, metrics},
+    Error,
+    rules::{only_node, template_metadata},
+    runtime::{ClaimUpdate, Event, Requeue, metrics},
 };
 
-/// What is remembered about a claim between reconciles. Losing it only delays a disruption.
-#[derive(Default)]
-pub(super) struct Memory {
-    pub(super) last_pod_event: Option<Timestamp>,
-    pub(super) failed_replacement: Option<Arc<Claim>>,
-    answers: ProviderAnswers,
-    /// The generation of the node class that `answers` are for, and whether the claim was initialized.
-    answers_for: (Option<i64>, bool),
-}
-
 impl Disruptor<'_> {
-    pub(super) async fn reconcile_claim(&self, key: Key) -> Result<Requeue, Error> {
+    pub(super) async fn reconcile_claim(
+        &self,
+        engine: &Engine<'_>,
+        key: Key,
+    ) -> Result<Requeue, Error> {
         let stored = self.context.snapshot(|at| {
             at.view.claim(&key).filter(|claim| at.scope.owns_claim(at.view, claim)).cloned()
         });
         if stored.as_ref().is_none_or(|claim| claim.meta.is_deleting()) {
-            self.due.lock().remove(&key);
-            self.memory.lock().remove(&key);
-            self.failing_checks.forget(&key);
-            self.reported.forget(&key);
+            self.forget(&key);
         }
         let Some(stored) = stored else { return Ok(Requeue::Never) };
         let update = &mut ClaimUpdate::new(self.context, stored);
@@ -71,14 +59,9 @@ impl Disruptor<'_> {
         }
         if !self.context.settings.dry_run {
             update.save().await?;
-            if let Some(stored) = StoredMove::of(&update.claim) {
-                self.moves.now(stored.id);
-                return Ok(update.requeue);
-            }
             let failed = self.memory.lock().get(&key).and_then(|it| it.failed_replacement.clone());
-            let seen =
-                replacement::Observed { reasons, is_drift_unknown, failed, ..Default::default() };
-            self.continue_disruption(update, seen).await?;
+            let seen = step::Observed { reasons, is_drift_unknown, failed, ..Default::default() };
+            update.requeue.merge(engine.run(&key, seen).await?);
         }
         Ok(update.requeue)
     }
@@ -144,82 +127,5 @@ impl Disruptor<'_> {
                 }
             }
         }
-    }
-
-    /// Under `--dry-run` the claim is only reported.
-    pub(super) async fn delete(
-        &self,
-        update: &mut ClaimUpdate<'_>,
-        reason: &'static str,
-    ) -> Result<(), Error> {
-        if self.context.settings.dry_run {
-            self.report_dry_run(&update.claim, reason);
-            return Ok(());
-        }
-        update.delete(reason).await?;
-        let Claim { meta, status, .. } = &update.claim;
-        tracing::info!(claim = meta.name, node = status.node_name, reason, "disrupted a node");
-        Ok(())
-    }
-
-    /// Deletes a claim that was bought in vain. `joiner/failure` makes provisioning back off.
-    pub(super) async fn delete_failed(
-        &self,
-        update: &mut ClaimUpdate<'_>,
-        reason: &'static str,
-    ) -> Result<(), Error> {
-        if !self.context.settings.dry_run {
-            update.claim.meta.annotations.set(keys::FAILURE, reason);
-            update.save_metadata(Patch::new()).await?;
-        }
-        self.delete(update, reason).await
-    }
-
-    /// Finds out whether the claim is empty, expired or drifted, and asks the provider if it must.
-    pub(super) async fn check(&self, claim: &Claim) -> Decision<conditions::Action, ClaimState> {
-        let (context, cloud, key) = (self.context, &self.cloud, claim.key());
-        let launch = cloud.info.launch_context_of(&context.cluster.view(), claim);
-        let generation = launch.class.as_ref().map(|class| class.meta.generation);
-        let answers_for = (generation, claim.has_reached(Stage::Initialized));
-        let remembered = |it: &Memory| (it.answers_for == answers_for).then(|| it.answers.clone());
-        let mut seen = conditions::Observed {
-            answers: self.memory.lock().get(&key).and_then(remembered).unwrap_or_default(),
-            call_backoff: self.failing_checks.wait(&key),
-            last_pod_event: None,
-        };
-        let decision = loop {
-            let decision = context.decide(|at| {
-                seen.last_pod_event = self.memory.lock().get(&key).and_then(|it| it.last_pod_event);
-                conditions::decide(at, &cloud.info, claim, &seen)
-            });
-            let answers = &mut seen.answers;
-            let outcome = match decision.action {
-                None => break decision,
-                Some(conditions::Action::GetCatalogue) => {
-                    cloud.catalogue(&launch).await.map(|it| {
-                        let last = answers.catalogue.take();
-                        answers.catalogue = Some(TypeCheck::after(last, claim, &it, clock::now()));
-                    })
-                }
-                Some(conditions::Action::GetDrift) => {
-                    let answer = cloud.drift(&launch, claim).await;
-                    answer.map(|it| answers.drift = Some((clock::now(), it)))
-                }
-            };
-            if let Err(error) = outcome {
-                let cause = one_line(&error.to_string(), 500);
-                let message = format!("the provider failed to check for drift: {cause}");
-                context.events.publish(Event::warning(claim, "DriftUnknown", message));
-                seen.call_backoff = Some(self.failing_checks.back_off(&key));
-            }
-        };
-        if !decision.wanted.is_drift_unknown {
-            self.failing_checks.forget(&key);
-        }
-        let mut memory = self.memory.lock();
-        let memory = memory.entry(key).or_default();
-        memory.last_pod_event = memory.last_pod_event.max(decision.wanted.unchanged_since);
-        (memory.answers, memory.answers_for) = (seen.answers, answers_for);
-        decision
     }
 }

@@ -10,13 +10,12 @@ use lifecycle_core::{Condition, ConditionStatus};
 
 use super::{
     drift::{self, TypeCheck},
-    only_node,
     times::with_clamped_times,
 };
 use crate::{
     rules::{
         buffers::holds_room, consolidation, controls::PoolSettings, has_workload,
-        interruption::Notice, limits,
+        interruption::Notice, limits, only_node,
     },
     runtime::{CloudInfo, Decision, Event, Snapshot, age, time_left},
 };

@@ -1,38 +1,53 @@
 //! Simulates where the pods of leaving nodes go, now that their replacements have real Nodes.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use cluster_state::View;
-use lifecycle_api::{Key, Namespace, Pod, storage::VolumeClaim};
+use jiff::Timestamp;
+use lifecycle_api::{Claim, Key, Namespace, Node, Pod, storage::VolumeClaim};
+use lifecycle_core::text::first_few;
 use scheduling::Reason;
 
+use super::command::Command;
 use crate::{
     hash::{HashMap, HashSet},
-    runtime::Snapshot,
-    simulation::{Demand, Simulation, Solution, Supply},
+    runtime::{Snapshot, time_left},
+    simulation::{Demand, Simulation, Solution, Supply, id_of},
 };
 
-/// One simulation serves every replacement that waits for it.
+/// A plan is made from a snapshot that may be this much older than its command.
+const PLANNING_TIME: Duration = Duration::from_secs(5);
+
+/// One simulation serves every command that waits for it.
 #[derive(Default)]
 pub(super) struct Fit {
     /// For each leaving claim, one of its pods that fits on no node.
     pub(super) unplaced: HashMap<Key, Arc<Pod>>,
     /// For each leaving claim, the claims that its pods fit on.
-    pub(super) hosts: HashMap<Key, BTreeSet<Key>>,
+    hosts: HashMap<Key, BTreeSet<Key>>,
     /// The claims that any pod fits on, pending ones included.
     pub(super) used: HashSet<Key>,
 }
 
-/// The pods that provisioning has planned for, and no pool to launch more nodes from.
-pub(super) fn simulation(at: Snapshot<'_>) -> Simulation {
-    simulation_of(at, Demand::gather(at, &HashMap::default()))
+impl Fit {
+    /// The claims that the pods of `command` fit on.
+    pub(super) fn hosts_of(&self, command: &Command) -> BTreeSet<Key> {
+        command.live().filter_map(|it| self.hosts.get(&it.key())).flatten().cloned().collect()
+    }
 }
 
-pub(super) fn simulation_of(at: Snapshot<'_>, mut demand: Demand) -> Simulation {
+/// The pods that have been planned for, and no pool to launch more nodes from.
+pub(super) fn simulation(at: Snapshot<'_>) -> Simulation {
+    let mut demand = Demand::gather(at, &HashMap::default()).with_moves(at);
     let asking: HashSet<_> = demand.asking.drain(..).map(|claim| claim.key()).collect();
     demand.pods.retain(|(_, from)| !from.as_ref().is_some_and(|from| asking.contains(from)));
     demand.pods.iter_mut().for_each(|(it, _)| drop_unknown_constraints(at.view, &mut it.pod));
-    Simulation::new(at, &Supply::default(), demand)
+    let mut simulation = Simulation::new(at, &Supply::default(), demand);
+    for node in simulation.problem.nodes.iter_mut().filter(|it| it.is_initialized) {
+        let stored = node.name.as_ref().and_then(|name| at.view.node(name));
+        node.takes_pods &= stored.is_some_and(|it| it.is_ready());
+    }
+    simulation
 }
 
 /// Volumes and Namespaces are cached only if provisioning runs in this process.
@@ -69,4 +84,36 @@ impl From<Solution> for Fit {
         }
         fit
     }
+}
+
+/// Whether a pod that is newer than the command's plan has been bound where it may have taken the
+/// planned room. Only a move says where that is.
+pub(super) fn has_arrivals(view: &View, command: &Command, since: Timestamp) -> bool {
+    let own = command.claims.iter().map(|it| id_of(&it.key()));
+    let hosts = command.parts.iter().flat_map(|it| it.hosts.keys().cloned());
+    let hosts: HashSet<_> = hosts.chain(own).collect();
+    let is_new = |pod: &&Arc<Pod>| {
+        pod.is_reschedulable()
+            && pod.meta.created.is_some_and(|at| time_left(at, PLANNING_TIME, since).is_some())
+    };
+    view.all::<Pod>().filter(is_new).filter_map(|pod| view.node(&pod.node_name)).any(|node| {
+        let id = view.claim_of(node).map(|it| id_of(&it.key()));
+        !command.is_move() || hosts.contains(id.as_ref().unwrap_or(&node.meta.name))
+    })
+}
+
+/// How `node` differs from what its claim asked for, if that is plain to see.
+pub(super) fn misfit(pod: &Pod, claim: &Claim, node: &Node) -> Option<String> {
+    let taints = node.taints.iter().filter(|it| !it.is_tolerated_by(&pod.spec.tolerations));
+    let taints: Vec<_> = taints.collect();
+    if !taints.is_empty() {
+        return Some(format!("has the taint {}", first_few(&taints, 3)));
+    }
+    let mut requests = claim.spec.requests.entries();
+    let (name, needed) =
+        requests.find(|(name, needed)| node.allocatable.amount(name) < **needed)?;
+    Some(format!(
+        "has {} {name} allocatable where {needed} is needed",
+        node.allocatable.amount(name)
+    ))
 }

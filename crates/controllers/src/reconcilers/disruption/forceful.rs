@@ -8,9 +8,10 @@ use cluster_state::View;
 use jiff::Timestamp;
 use lifecycle_api::{Claim, Key, Node, Stage};
 
-use super::only_node;
 use crate::{
-    rules::{blockers, controls::PoolSettings, drain, has_workload, interruption::Notice},
+    rules::{
+        blockers, controls::PoolSettings, drain, has_workload, interruption::Notice, only_node,
+    },
     runtime::{Decision, Event, Snapshot},
 };
 
@@ -20,7 +21,7 @@ const MAX_UNHEALTHY_ONE_IN: usize = 5;
 const RECHECK_OUTAGE: Duration = Duration::from_secs(30);
 /// The reason of a forceful expiry, in the metric and in `joiner/failure`.
 pub(super) const EXPIRED: &str = "expired";
-/// The same of an interruption.
+/// The reason of an interruption, in the metric and in `joiner/failure`.
 pub(super) const INTERRUPTED: &str = "interrupted";
 
 #[derive(Default)]

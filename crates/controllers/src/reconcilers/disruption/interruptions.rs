@@ -7,7 +7,7 @@ use futures::future::join_all;
 use lifecycle_api::Claim;
 use lifecycle_core::Patch;
 
-use super::Disruptor;
+use super::disruptor::Disruptor;
 use crate::{
     Error,
     hash::HashMap,

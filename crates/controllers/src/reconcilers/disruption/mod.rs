@@ -1,45 +1,50 @@
 //! Replaces and removes nodes that work but should go: drifted, expired, empty, underutilized,
 //! interrupted or unhealthy ones.
 //!
-//! Reconciling a claim sets its conditions and continues a disruption that it has been chosen for.
-//! One cluster-wide pass chooses among the claims, within the pools' budgets. Consolidation has a
-//! pass of its own, because its search may take a second.
+//! Reconciling a claim sets its conditions. One cluster-wide pass lets each method propose commands,
+//! and stores those that the pools' budgets allow. The engine then carries each out, in the reconcile
+//! of its last claim. Consolidation searches beside the pass, because that may take a second.
 
 mod budgets;
 mod candidates;
 mod claims;
+mod command;
 mod conditions;
 mod consolidation;
+mod disruptor;
 mod drift;
+mod engine;
 mod fit;
 mod forceful;
 mod gauges;
 mod interruptions;
 mod methods;
 mod pass;
-mod perform;
 mod pools;
 #[cfg(feature = "cli")]
 pub(crate) mod preview;
-mod replacement;
+mod step;
 #[cfg(test)]
 mod tests;
 mod times;
+mod undo;
+mod waiters;
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, time::Duration};
 
 use cluster_state::{Change, Kind, Object, View};
 use futures::FutureExt;
-use lifecycle_api::{ApiVersion, Claim, Key, Node, Pod, keys};
-use parking_lot::Mutex;
-use tokio::time::Instant;
+use lifecycle_api::{Key, Pod, keys};
 
-use self::{claims::Memory, conditions::DisruptionReasons, fit::Fit};
+use self::{
+    consolidation::Consolidator,
+    disruptor::{BATCH_DELAY, Disruptor, PASS},
+    engine::Engine,
+};
 use crate::{
     Controller, clock,
-    hash::{HashMap, HashSet},
     rules::replacement::replacements_of,
-    runtime::{Backoff, Cloud, Context, Queue, Trigger, definition::*, run_all},
+    runtime::{Cloud, Context, Queue, Trigger, definition::*, run_all},
 };
 
 pub(crate) static DEF: ControllerDef = ControllerDef {
@@ -122,57 +127,18 @@ pub(crate) static DEF: ControllerDef = ControllerDef {
     run: Run::TaskWithCloud(|context, cloud| run(context, cloud).boxed()),
 };
 
-/// The one key in the queue of passes.
-const PASS: &str = "cluster";
-/// A pass waits this long, so that claims that become due together are chosen together.
-const BATCH_DELAY: Duration = Duration::from_millis(200);
-
-/// Take these locks after the cache's, never before: the cache's listeners run with that one held.
-struct Disruptor<'a> {
-    context: &'a Context,
-    cloud: Cloud,
-    /// The claims that have a reason to be disrupted, as of their last reconcile.
-    due: Mutex<HashMap<Key, DisruptionReasons>>,
-    memory: Arc<Mutex<HashMap<Key, Memory>>>,
-    passes: Trigger<&'static str>,
-    pools: Trigger<Key>,
-    /// The moves of consolidation, by ID.
-    moves: Trigger<String>,
-    /// Held while claims are chosen, so that the two passes do not spend a budget twice.
-    choosing: tokio::sync::Mutex<()>,
-    /// Until when each pool with an unreadable record keeps it.
-    unreadable: Backoff<Key>,
-    /// The back-off of claims that the provider failed to check for drift.
-    failing_checks: Backoff<Key>,
-    /// The last simulation for replacements, and when it began.
-    last_fit: tokio::sync::Mutex<Option<(Instant, Arc<Fit>)>>,
-    /// Keeps `--dry-run` from logging a claim on every pass.
-    reported: Backoff<Key>,
-    /// The API versions for which the cache is known to show every claim that has been chosen.
-    counted_versions: Mutex<HashSet<ApiVersion>>,
-}
-
 async fn run(context: &Context, cloud: Cloud) -> Infallible {
     let (claims, pools) = (Queue::new("disruption", 64), Queue::new("disruption", 16));
-    let (passes, moves) = (Queue::new("disruption", 1), Queue::new("disruption", 4));
-    let disruptor = Disruptor {
-        context,
-        cloud,
-        due: Mutex::default(),
-        memory: Arc::default(),
-        passes: passes.trigger(),
-        pools: pools.trigger(),
-        moves: moves.trigger(),
-        choosing: Default::default(),
-        unreadable: Backoff::new(Duration::ZERO, Duration::ZERO),
-        failing_checks: Backoff::new(Duration::from_secs(1), Duration::from_mins(1)),
-        last_fit: Default::default(),
-        reported: Backoff::new(Duration::ZERO, Duration::ZERO),
-        counted_versions: Mutex::default(),
-    };
-    let (claim_trigger, pool_trigger, pass_trigger, memory) =
-        (claims.trigger(), pools.trigger(), passes.trigger(), disruptor.memory.clone());
+    let passes = Queue::new("disruption", 1);
+    let disruptor =
+        Disruptor::new(context, cloud, [claims.trigger(), pools.trigger()], passes.trigger());
+    let consolidator = Consolidator::new(&disruptor);
+    let engine = Engine::new(&disruptor, &consolidator);
+    let (claim_trigger, pool_trigger, pass_trigger) =
+        (claims.trigger(), pools.trigger(), passes.trigger());
+    let (memory, waiters) = (disruptor.memory.clone(), disruptor.waiters.clone());
     let _subscription = context.cluster.subscribe(move |view, change| {
+        claim_trigger.all(waiters.take(view, change));
         if let Some(claim) = workload_moved(view, change) {
             memory.lock().entry(claim.clone()).or_default().last_pod_event = Some(clock::now());
             claim_trigger.now(claim);
@@ -195,29 +161,12 @@ async fn run(context: &Context, cloud: Cloud) -> Infallible {
     claims.trigger().all(context.cluster.view().claims().map(|claim| claim.key()));
     pools.trigger().all(context.cluster.view().pools().map(|pool| pool.key()));
     run_all!(
-        claims.run(context, |key| disruptor.reconcile_claim(key)),
+        claims.run(context, |key| disruptor.reconcile_claim(&engine, key)),
         pools.run(context, |key| disruptor.reconcile_pool(key)),
         passes.run(context, |_| disruptor.pass()),
         disruptor.poll_interruptions(),
-        consolidation::run(&disruptor, moves)
+        consolidator.run()
     )
-}
-
-impl Disruptor<'_> {
-    /// Logs each claim at most once in ten minutes.
-    fn report_dry_run(&self, claim: &Claim, reason: &str) {
-        if self.reported.wait(&claim.key()).is_none() {
-            self.reported.hold(&claim.key(), Duration::from_mins(10));
-            let node = &claim.status.node_name;
-            tracing::info!(claim = claim.meta.name, node, reason, "would disrupt a node");
-        }
-    }
-}
-
-/// The claim's Node, if it has exactly one.
-fn only_node<'a>(view: &'a View, claim: &'a Claim) -> Option<&'a Arc<Node>> {
-    let mut nodes = view.nodes_of(claim);
-    nodes.next().filter(|_| nodes.next().is_none())
 }
 
 /// The claim that a workload pod has just come to or left.

@@ -1,21 +1,22 @@
-//! The cluster-wide pass that runs the disruption methods and starts their commands.
+//! The cluster-wide pass that runs the disruption methods and stores their commands. Only it spends
+//! the budgets.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
 use cluster_state::Kind;
-use lifecycle_api::{ApiVersion, Claim, Disruption, DisruptionReason};
+use lifecycle_api::{ApiVersion, DisruptionReason, Key};
 use lifecycle_core::Patch;
 use tokio::time::Instant;
 
 use super::{
-    BATCH_DELAY, Disruptor, PASS,
     candidates::{self, Candidate},
-    methods::{self, Command},
+    command::Command,
+    disruptor::{BATCH_DELAY, Disruptor, PASS},
+    methods,
 };
 use crate::{
-    Error, clock,
+    Error,
     hash::HashMap,
-    rules::generations,
     runtime::{Requeue, Snapshot, report},
     simulation::{Demand, Simulation, Supply},
 };
@@ -30,43 +31,51 @@ const MAX_RECHECK: Duration = Duration::from_secs(10);
 impl Disruptor<'_> {
     pub(super) async fn pass(&self) -> Result<Requeue, Error> {
         let (context, mut requeue) = (self.context, Requeue::After(RECHECK));
-        if self.due.lock().is_empty() {
+        let (moves, reply) = self.proposal.lock().take().unzip();
+        if self.due.lock().is_empty() && moves.is_none() {
             return Ok(Requeue::Never);
         }
         let generations = |at: Snapshot<'_>| -> HashMap<_, _> {
             at.view.pools().map(|pool| (pool.key(), pool.meta.generation)).collect()
         };
-        let (mut seen, began) = (methods::Observed::default(), Instant::now());
+        let mut seen = methods::Observed { moves: moves.unwrap_or_default(), ..Default::default() };
+        let began = Instant::now();
         let (before, commands) = (context.snapshot(generations), self.commands(&mut seen).await);
         let claims = commands.iter().flat_map(|command| &command.claims);
         let versions: BTreeSet<_> = claims.map(|claim| claim.version).collect();
         if versions.is_empty() {
             return Ok(Requeue::After((began.elapsed() * DUTY).clamp(RECHECK, MAX_RECHECK)));
         }
-        let _choosing = self.choosing.lock().await;
         self.refresh_budgets(&versions).await?;
         let (commands, after) = (self.commands(&mut seen).await, context.snapshot(generations));
-        for Command { reason, claims } in commands {
-            for claim in claims.iter().filter(|claim| versions.contains(&claim.version)) {
-                // The reasons were found for the pool as it was. An edit has them checked again.
-                if claim.pool_key().is_some_and(|pool| before.get(&pool) == after.get(&pool))
-                    && let Err(error) = self.start(claim, reason).await
-                {
+        // The reasons were found for the pools as they were. An edit has them checked again.
+        let is_current = |command: &&Command| {
+            command.claims.iter().all(|claim| versions.contains(&claim.version))
+                && command.pools().iter().all(|pool| before.get(pool) == after.get(pool))
+        };
+        let mut begun = BTreeSet::new();
+        for command in commands.iter().filter(is_current) {
+            *self.storing.lock() = command.move_id().map(String::from);
+            let outcome = self.store(command).await;
+            let id = self.storing.lock().take();
+            self.claims.all(command.claims.iter().map(|it| it.key()).filter(|_| id.is_some()));
+            match outcome {
+                Ok(()) => begun.extend(id),
+                Err((key, error)) => {
                     // The write may have been applied, and then counts against the budget.
-                    self.counted_versions.lock().remove(&claim.version);
+                    self.counted_versions.lock().remove(&key.version);
                     requeue.within(if error.is_outdated() { BATCH_DELAY } else { RECHECK });
-                    report("disruption", &claim.key(), &error);
+                    report("disruption", &key, &error);
                 }
             }
         }
+        // The search stops waiting only when this process stops leading.
+        drop(reply.map(|it| it.send(begun)));
         Ok(requeue)
     }
 
     /// Reads the budgets afresh, and the claims that count against them.
-    pub(super) async fn refresh_budgets(
-        &self,
-        versions: &BTreeSet<ApiVersion>,
-    ) -> Result<(), Error> {
+    async fn refresh_budgets(&self, versions: &BTreeSet<ApiVersion>) -> Result<(), Error> {
         let context = self.context;
         for &version in versions.iter().filter(|_| !context.settings.dry_run) {
             context.refresh_pools(version).await?;
@@ -120,19 +129,18 @@ impl Disruptor<'_> {
         }
     }
 
-    async fn start(&self, claim: &Arc<Claim>, reason: DisruptionReason) -> Result<(), Error> {
-        if self.context.settings.dry_run {
-            self.report_dry_run(claim, &format!("{reason:?}").to_lowercase());
-            return Ok(());
+    async fn store(&self, command: &Command) -> Result<(), (Key, Error)> {
+        let (context, reason) = (self.context, command.reason);
+        for (stored, wanted) in context.snapshot(|at| command.marks(at)) {
+            if context.settings.dry_run {
+                self.report_dry_run(&stored, &format!("{reason:?}").to_lowercase());
+                continue;
+            }
+            let write =
+                context.api.update_claim_metadata(&stored, &wanted.meta, Patch::new().locked());
+            write.await.map_err(|error| (stored.key(), error))?;
+            tracing::info!(claim = stored.meta.name, ?reason, "chose a node for disruption");
         }
-        let mut wanted = Claim::clone(claim);
-        let mut disruption = Disruption::new(reason, clock::now());
-        disruption.generations = self.context.snapshot(|at| {
-            Some(generations::generations(at.view, at.view.pool(&claim.pool_key()?)?))
-        });
-        wanted.set_disruption(Some(&disruption));
-        self.context.api.update_claim_metadata(claim, &wanted.meta, Patch::new().locked()).await?;
-        tracing::info!(claim = claim.meta.name, ?reason, "chose a node for disruption");
         Ok(())
     }
 }

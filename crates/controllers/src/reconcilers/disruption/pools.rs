@@ -5,7 +5,7 @@ use std::time::Duration;
 use lifecycle_api::{ApiVersion, Key, Pool, keys};
 use lifecycle_core::text::one_line;
 
-use super::Disruptor;
+use super::disruptor::Disruptor;
 use crate::{
     Error,
     rules::{

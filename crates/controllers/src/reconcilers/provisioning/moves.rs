@@ -23,7 +23,7 @@ fn asking(at: Snapshot<'_>) -> impl Iterator<Item = (&Arc<Claim>, StoredMove)> {
     let moving = at.view.claims().filter_map(|claim| Some((claim, StoredMove::of(claim)?)));
     moving.filter(move |(claim, _)| {
         let is_ours = !claim.meta.is_deleting() && at.scope.owns_claim(at.view, claim);
-        is_ours && claim.disruption().is_some_and(|it| it.answer.is_none())
+        is_ours && claim.disruption().is_some_and(|it| it.answer.is_none() && it.retries.is_none())
     })
 }
 

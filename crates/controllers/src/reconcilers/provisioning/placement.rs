@@ -11,7 +11,11 @@ use super::{
 };
 use crate::{
     hash::{HashMap, HashSet},
-    rules::{consolidation, generate_name, moves::MovedWorkloads, planned_pods},
+    rules::{
+        consolidation, generate_name,
+        moves::{MovedWorkloads, StoredMove},
+        planned_pods,
+    },
     runtime::{Decision, Event, Snapshot, time_left},
     simulation::{Solution, id_of},
 };
@@ -66,7 +70,11 @@ pub(super) fn place(
         let mut claim = claim_of(pool, name, &node.requirements, node.requests.normalized());
         claim.meta.labels.overlay(&node.labels);
         let planned = node.pods.iter().filter_map(|pod| pods.get(*pod));
-        if planned.clone().any(|(pod, leaves)| leaves.is_none() && was_moved(pod)) {
+        let is_moving = |key| at.view.claim(key).is_some_and(|it| StoredMove::of(it).is_some());
+        if planned
+            .clone()
+            .any(|(pod, leaves)| leaves.as_ref().map_or_else(|| was_moved(pod), is_moving))
+        {
             let count = consolidation::count_pods(at.view);
             claim.meta.annotations.set(keys::BOUGHT_AFTER_MOVE, count.to_string());
         }

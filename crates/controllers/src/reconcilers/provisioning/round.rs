@@ -171,7 +171,10 @@ pub(super) fn decide(at: Snapshot<'_>, supply: &Supply, seen: &Observed) -> Deci
             let mut simulation = Simulation::new(at, supply, demand);
             match pods {
                 Pods::Refused => simulation.close_nodes(),
-                Pods::Others => simulation.overlook_new_taints(at, supply),
+                Pods::Others => {
+                    simulation.overlook_new_taints(at, supply);
+                    simulation.reserve_for_moves(at);
+                }
             }
             Action::Solve(pods, Box::new(simulation))
         })

@@ -165,10 +165,6 @@ fn consolidation_type(nodes: usize) -> &'static str {
     if nodes == 1 { "single" } else { "multi" }
 }
 
-pub(crate) fn move_decided(first: &Claim, nodes: usize, is_replaced: bool) {
-    decided(first, DisruptionReason::Underutilized, is_replaced, consolidation_type(nodes));
-}
-
 /// `score` is that of the policy `Balanced`.
 pub(crate) fn move_judged(pool: &Pool, decision: &str, score: Option<f64>) {
     if pool.version == ApiVersion::V1 {
@@ -179,23 +175,21 @@ pub(crate) fn move_judged(pool: &Pool, decision: &str, score: Option<f64>) {
     }
 }
 
-pub(crate) fn move_undone(nodes: usize, is_replaced: bool) {
-    let method = method(ApiVersion::V1, DisruptionReason::Underutilized);
-    UNDONE.count(&[decision(is_replaced), method, consolidation_type(nodes)]);
-    FAILED_VALIDATIONS.count(&[consolidation_type(nodes)]);
-}
-
 pub(crate) fn consolidation_searched(took: Duration, candidates: usize) {
     let method = method(ApiVersion::V1, DisruptionReason::Underutilized);
     EVALUATION_TIME.record(&[method, consolidation_type(candidates)], took.as_secs_f64());
 }
 
-pub(crate) fn disruption_decided(claim: &Claim, reason: DisruptionReason, is_replaced: bool) {
-    decided(claim, reason, is_replaced, "");
-}
-
-fn decided(claim: &Claim, reason: DisruptionReason, is_replaced: bool, kind: &str) {
+/// `claim` is the last of the command's `nodes`.
+pub(crate) fn disruption_decided(
+    claim: &Claim,
+    reason: DisruptionReason,
+    nodes: usize,
+    is_replaced: bool,
+) {
     let method = method(claim.version, reason);
+    let kind =
+        if reason == DisruptionReason::Underutilized { consolidation_type(nodes) } else { "" };
     if claim.version == ApiVersion::V1 {
         for metric in [DECISIONS, POOL_DECISIONS] {
             metric.count(&[decision(is_replaced), method, kind, pool(claim)]);
@@ -208,8 +202,17 @@ fn decided(claim: &Claim, reason: DisruptionReason, is_replaced: bool, kind: &st
     }
 }
 
-pub(crate) fn disruption_undone(claim: &Claim, reason: DisruptionReason) {
-    if claim.version == ApiVersion::V1 {
+pub(crate) fn disruption_undone(
+    claim: &Claim,
+    reason: DisruptionReason,
+    nodes: usize,
+    is_replaced: bool,
+) {
+    if reason == DisruptionReason::Underutilized {
+        let kind = consolidation_type(nodes);
+        UNDONE.count(&[decision(is_replaced), method(ApiVersion::V1, reason), kind]);
+        FAILED_VALIDATIONS.count(&[kind]);
+    } else if claim.version == ApiVersion::V1 {
         let decision = decision(!reason.only_removes());
         UNDONE.count(&[decision, method(claim.version, reason), ""]);
     }

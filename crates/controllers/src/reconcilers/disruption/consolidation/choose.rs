@@ -1,24 +1,23 @@
-//! Decides when to search for moves, and turns a move that was found into marks on its claims.
+//! Decides when to search for moves, and turns a move that was found into a command.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
     time::Duration,
 };
 
 use fastrand::Rng;
 use jiff::Timestamp;
-use lifecycle_api::{Claim, Disruption, DisruptionReason, Key, Pool, Replacement, keys};
+use lifecycle_api::{DisruptionReason, Key, Pool, keys};
 use lifecycle_core::text::first_few;
 use scheduling::consolidate::Move;
 
+use super::super::command::Command;
 use crate::{
     hash::HashMap,
     rules::{
         budget::BudgetUsage,
         consolidation::{delay, pool_hold},
         generate_name,
-        generations::generations,
         moves::{PlannedClaim, StoredMove},
         pause::{self, Pause},
         planned_pods,
@@ -37,6 +36,8 @@ const MOVE_PATIENCE: Duration = Duration::from_mins(1);
 pub(super) struct Timers {
     /// How many nodes each pool that consolidates may lose now.
     pub(super) budgets: BTreeMap<Key, usize>,
+    /// The pools that had a failure in a move, and so launch nothing for another yet.
+    pub(super) paused: BTreeSet<Key>,
     /// The claims whose pods have changed too recently.
     pub(super) changing: BTreeSet<Key>,
     /// The claims on which pending pods are expected.
@@ -53,7 +54,7 @@ pub(super) struct Readiness {
     pub(super) requeue: Requeue,
 }
 
-pub(super) fn budget(Snapshot { view, now, .. }: Snapshot<'_>, pool: &Pool) -> usize {
+fn budget(Snapshot { view, now, .. }: Snapshot<'_>, pool: &Pool) -> usize {
     let usage = BudgetUsage::of(view, pool, now);
     let allowance = usage.allowance(pool, DisruptionReason::Underutilized, now).unwrap_or(0);
     allowance.saturating_sub(usage.spent)
@@ -66,9 +67,10 @@ pub(super) fn readiness(
 ) -> Readiness {
     let (Snapshot { view, settings, now, .. }, mut found) = (at, Readiness::default());
     for pool in at.our_pools() {
-        let Some(delay) = delay(pool, settings) else { continue };
         let backoff = Pause::of_pool(&pause::MOVES, view, pool).filter(|it| now < it.until);
         backoff.iter().for_each(|it| found.requeue.within(age(now, it.until)));
+        found.timers.paused.extend(backoff.map(|_| pool.key()));
+        let Some(delay) = delay(pool, settings) else { continue };
         if pool_hold(view, pool, settings, now).is_none() {
             found.timers.budgets.insert(pool.key(), budget(at, pool));
         }
@@ -97,25 +99,17 @@ pub(super) fn readiness(
     found
 }
 
-/// A move, ready to be stored.
-pub(super) struct Marks {
-    /// Each claim as the search saw it and as it should be. The leader comes last.
-    pub(super) claims: Vec<(Arc<Claim>, Claim)>,
-    pub(super) summary: String,
-}
-
-/// `None` if a claim or a pool has changed since the search in a way that rules the move out.
-pub(super) fn marks(
-    at: Snapshot<'_>,
+/// The command for a move, and what it does in words.
+pub(super) fn command(
     simulation: &FleetSimulation,
     chosen: &Move,
     names: &mut Rng,
-) -> Option<Marks> {
-    let (view, index) = (at.view, &simulation.index);
+) -> Option<(Command, String)> {
+    let index = &simulation.index;
     let mut host_of: HashMap<_, _> = (chosen.plan.placements.iter())
         .filter_map(|it| Some((it.pod, index.nodes.get(it.node)?.0.clone())))
         .collect();
-    let (mut replacements, mut answer) = (Vec::new(), Replacement::default());
+    let mut replacements = Vec::new();
     for (new, &price_ceiling) in chosen.plan.new_nodes.iter().zip(&chosen.ceilings) {
         let pool = index.pools.get(&new.pool)?;
         let planned = PlannedClaim {
@@ -129,21 +123,11 @@ pub(super) fn marks(
             price_ceiling,
         };
         host_of.extend(new.pods.iter().map(|&pod| (pod, id_of(&planned.key()))));
-        answer.add(&planned.key());
         replacements.push(planned);
     }
     let (id, size) = (format!("{:016x}", names.u64(..)), chosen.removed.len());
-    let (mut claims, mut budgets, mut nodes) = (Vec::new(), HashMap::default(), Vec::new());
+    let (mut claims, mut parts, mut nodes) = (Vec::new(), Vec::new(), Vec::new());
     for &node in &chosen.removed {
-        let seen = simulation.claim(node)?;
-        let stored = view
-            .claim(&seen.key())
-            .filter(|it| it.meta.uid == seen.meta.uid && !it.is_leaving())?;
-        let pool = view.pool(&stored.pool_key()?)?;
-        let left = budgets.entry(pool.key()).or_insert_with(|| budget(at, pool));
-        *left =
-            left.checked_sub(1).filter(|_| pool_hold(view, pool, at.settings, at.now).is_none())?;
-
         let is_leader = claims.len() + 1 == size;
         let mut part = StoredMove { id: id.clone(), size, is_leader, ..StoredMove::default() };
         let name = simulation.node_name(node)?;
@@ -157,18 +141,11 @@ pub(super) fn marks(
             first.filter(|it| it.node_name == name).map(|it| planned_pods::id_of(it).into());
         part.first = (!chosen.first.is_empty()).then(|| first.collect());
         nodes.push(name);
-        let mut disruption = Disruption::new(DisruptionReason::Underutilized, at.now);
-        disruption.generations = Some(generations(view, pool));
-        // Provisioning answers the leader, once it has created the replacements.
-        disruption.answer = (!is_leader || replacements.is_empty()).then(|| answer.clone());
         if is_leader {
             part.replacements = std::mem::take(&mut replacements);
         }
-        let mut wanted = Claim::clone(stored);
-        wanted.set_disruption(Some(&disruption));
-        wanted.meta.annotations.remove(keys::UNCONSOLIDATABLE);
-        part.store(&mut wanted);
-        claims.push((stored.clone(), wanted));
+        claims.push(simulation.claim(node)?.clone());
+        parts.push(part);
     }
     let types: Vec<_> = chosen.plan.new_nodes.iter().map(|it| &it.offering.instance_type).collect();
     let launch = if types.is_empty() {
@@ -183,5 +160,5 @@ pub(super) fn marks(
         chosen.price,
         chosen.plan.price()
     );
-    Some(Marks { claims, summary })
+    Some((Command { reason: DisruptionReason::Underutilized, claims, parts }, summary))
 }

@@ -1,13 +1,10 @@
 //! Consolidation: replaces underutilized nodes by cheaper ones, or by none.
 //!
-//! A pass searches for moves and stores them on their claims. Each move is then reconciled by
-//! itself, until its claims are deleted or it is undone.
+//! It only searches for moves, and proposes them to the pass that spends the budgets.
 
 mod choose;
 mod observe;
 mod pass;
-mod perform;
-mod step;
 #[cfg(test)]
 mod tests;
 
@@ -26,10 +23,10 @@ use lifecycle_api::{Claim, Node, OfferingId, Pod, Pool, PoolState, Stage, keys};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Disruptor, PASS};
+use super::disruptor::{Disruptor, PASS};
 use crate::{
-    rules::{interruption::reclaimed_offering, moves::StoredMove, replacement::is_marked},
-    runtime::{Queue, run_all},
+    rules::{interruption::reclaimed_offering, replacement::is_marked},
+    runtime::Queue,
 };
 
 /// A pass waits this long after a change, because changes come in bursts.
@@ -44,7 +41,7 @@ struct Changes {
     sold_out: Mutex<BTreeMap<OfferingId, Instant>>,
 }
 
-struct Consolidator<'a> {
+pub(super) struct Consolidator<'a> {
     disruptor: &'a Disruptor<'a>,
     changes: Arc<Changes>,
     observed: observe::Observed,
@@ -54,33 +51,34 @@ struct Consolidator<'a> {
     paused_until: Mutex<Instant>,
 }
 
-pub(super) async fn run(disruptor: &Disruptor<'_>, moves: Queue<String>) -> Infallible {
-    let (context, passes) = (disruptor.context, Queue::new("disruption", 1));
-    let this = Consolidator {
-        disruptor,
-        changes: Arc::default(),
-        observed: Default::default(),
-        passes: Default::default(),
-        paused_until: Mutex::new(Instant::now()),
-    };
-    let (changes, trigger) = (this.changes.clone(), passes.trigger());
-    let _subscription = context.cluster.subscribe(move |_, change| {
-        if let Some(Object::Claim(claim)) = &change.after {
-            let failed = claim.unavailable_offerings().into_iter();
-            let failed = failed.filter(|_| !claim.has_reached(Stage::Launched));
-            let offerings = failed.chain(reclaimed_offering(claim));
-            changes.sold_out.lock().extend(offerings.map(|it| (it, Instant::now())));
+impl<'a> Consolidator<'a> {
+    pub(super) fn new(disruptor: &'a Disruptor<'a>) -> Self {
+        Self {
+            disruptor,
+            changes: Arc::default(),
+            observed: Default::default(),
+            passes: Default::default(),
+            paused_until: Mutex::new(Instant::now()),
         }
-        if matters(change) && !changes.is_dirty.swap(true, Ordering::Relaxed) {
-            trigger.after(PASS, BATCH_DELAY);
-        }
-    });
-    passes.trigger().after(PASS, BATCH_DELAY);
-    if !context.settings.dry_run {
-        let view = context.cluster.view();
-        moves.trigger().all(view.claims().filter_map(|it| Some(StoredMove::of(it)?.id)));
     }
-    run_all!(passes.run(context, |_| this.pass()), moves.run(context, |id| this.reconcile_move(id)))
+
+    pub(super) async fn run(&self) -> Infallible {
+        let (context, passes) = (self.disruptor.context, Queue::new("disruption", 1));
+        let (changes, trigger) = (self.changes.clone(), passes.trigger());
+        let _subscription = context.cluster.subscribe(move |_, change| {
+            if let Some(Object::Claim(claim)) = &change.after {
+                let failed = claim.unavailable_offerings().into_iter();
+                let failed = failed.filter(|_| !claim.has_reached(Stage::Launched));
+                let offerings = failed.chain(reclaimed_offering(claim));
+                changes.sold_out.lock().extend(offerings.map(|it| (it, Instant::now())));
+            }
+            if matters(change) && !changes.is_dirty.swap(true, Ordering::Relaxed) {
+                trigger.after(PASS, BATCH_DELAY);
+            }
+        });
+        passes.trigger().after(PASS, BATCH_DELAY);
+        passes.run(context, |_| self.pass()).await
+    }
 }
 
 /// Whether `change` can alter what a search finds. Heartbeats and Joiner's own notes cannot.

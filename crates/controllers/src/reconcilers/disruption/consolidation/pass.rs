@@ -1,7 +1,6 @@
-//! The cluster-wide pass that searches for moves and begins them.
+//! The cluster-wide pass that searches for moves and proposes them.
 
 use std::{
-    collections::BTreeSet,
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
@@ -12,17 +11,22 @@ use scheduling::consolidate::{Consolidation, Move, Stay, consolidate};
 use tokio::time::Instant;
 
 use super::{
-    super::perform::REFUSED,
     Consolidator,
-    choose::{self, Marks, Readiness, Timers},
+    choose::{self, Readiness, Timers},
     observe::MAX_AGE,
 };
 use crate::{
     Error, clock,
     hash::{HashMap, HashSet},
-    rules::{has_workload, moves::StoredMove, planned_pods::is_open, replacement::awaited},
-    runtime::{Event, Requeue, Snapshot, metrics, report},
+    rules::{
+        has_workload,
+        moves::StoredMove,
+        planned_pods::is_open,
+        replacement::{REFUSED, awaited},
+    },
+    runtime::{ClaimUpdate, Event, Requeue, Snapshot, metrics, report},
     simulation::{
+        Supply,
         fleet::{FleetSimulation, Limits, NO_PRICE},
         on_blocking_thread,
     },
@@ -34,6 +38,11 @@ const MAX_POSTPONEMENT: Duration = Duration::from_secs(30);
 const DUTY: u32 = 20;
 /// How many claims get a new `joiner/unconsolidatable` in one pass.
 const MAX_NOTES: usize = 20;
+/// How old the prices and the unwatched kinds may be in a move's last check. Moves that are checked
+/// together share one reading.
+const FRESH: Duration = Duration::from_secs(2);
+/// How soon a search follows one whose moves were not all begun.
+const RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Memory {
@@ -46,6 +55,13 @@ pub(super) struct Memory {
 }
 
 impl Consolidator<'_> {
+    /// Reads the prices, and the kinds that a move's simulation needs.
+    pub(in super::super) async fn current_supply(&self) -> Result<Supply, Error> {
+        self.list_further_kinds(FRESH).await?;
+        self.fetch_catalogues(FRESH).await;
+        Ok(self.disruptor.context.snapshot(|at| self.supply(at)))
+    }
+
     pub(super) async fn pass(&self) -> Result<Requeue, Error> {
         let (context, memory) = (self.disruptor.context, &mut *self.passes.lock().await);
         let pause = self.paused_until.lock().saturating_duration_since(Instant::now());
@@ -77,7 +93,7 @@ impl Consolidator<'_> {
         let has_new_prices = self.fetch_catalogues(MAX_AGE).await;
         if has_new_prices || memory.searched.as_ref() != Some(&timers) {
             memory.searched = None;
-            let is_lasting = self.search(&timers, memory).await?;
+            let is_lasting = self.search(&timers, memory, &mut requeue).await?;
             memory.searched = is_lasting.then_some(timers);
         }
         self.write_notes(memory).await;
@@ -88,7 +104,12 @@ impl Consolidator<'_> {
     }
 
     /// Returns whether a search of the same objects would find the same at any later time.
-    async fn search(&self, timers: &Timers, memory: &mut Memory) -> Result<bool, Error> {
+    async fn search(
+        &self,
+        timers: &Timers,
+        memory: &mut Memory,
+        requeue: &mut Requeue,
+    ) -> Result<bool, Error> {
         let context = self.disruptor.context;
         if let Err(error) = self.list_further_kinds(MAX_AGE).await {
             *self.paused_until.lock() = Instant::now() + MAX_AGE;
@@ -106,7 +127,11 @@ impl Consolidator<'_> {
                 is_changing: &|claim| timers.changing.contains(&claim.key()),
                 removes_empty: false,
             };
-            FleetSimulation::new(at, &self.supply(at), &limits)
+            let mut supply = self.supply(at);
+            let paused =
+                timers.paused.iter().map(|key| (key.clone(), "its moves are paused".into()));
+            supply.excluded.extend(paused);
+            FleetSimulation::new(at, &supply, &limits)
         });
         let prepared = began.elapsed();
         self.keep_group_minimums(&mut simulation).await?;
@@ -136,47 +161,49 @@ impl Consolidator<'_> {
         let going = going.filter(|_| !found.moves.is_empty());
         let names = going.filter_map(|&node| simulation.node_name(node)).map(String::from);
         self.set_candidate_taints(&names.collect()).await?;
-        for chosen in &found.moves {
-            self.begin(&simulation, chosen).await?;
+        if !found.moves.is_empty() && !self.propose(&simulation, &found.moves).await {
+            requeue.within(RETRY);
+            return Ok(false);
         }
         Ok(is_lasting)
     }
 
-    async fn begin(&self, simulation: &FleetSimulation, chosen: &Move) -> Result<(), Error> {
+    /// Returns false if one of the moves could not begin.
+    async fn propose(&self, simulation: &FleetSimulation, moves: &[Move]) -> bool {
         let (disruptor, context) = (self.disruptor, self.disruptor.context);
-        let claims = chosen.removed.iter().filter_map(|&node| simulation.claim(node));
-        let versions: BTreeSet<_> = claims.map(|claim| claim.version).collect();
-        let _choosing = disruptor.choosing.lock().await;
-        disruptor.refresh_budgets(&versions).await?;
-        let marks =
-            context.snapshot(|at| choose::marks(at, simulation, chosen, &mut fastrand::Rng::new()));
-        let Some(Marks { claims, summary }) = marks else { return Ok(()) };
-        if context.settings.dry_run {
-            if claims.iter().any(|(claim, _)| disruptor.reported.wait(&claim.key()).is_none()) {
+        let names = &mut fastrand::Rng::new();
+        let commands =
+            moves.iter().filter_map(|it| Some((it, choose::command(simulation, it, names)?)));
+        let mut commands: Vec<_> = commands.collect();
+        // A dry run logs each claim only now and then.
+        let is_news = |it: &Arc<Claim>| disruptor.reported.wait(&it.key()).is_none();
+        commands.retain(|(_, (it, _))| !context.settings.dry_run || it.claims.iter().any(is_news));
+        let begun =
+            disruptor.propose(commands.iter().map(|(_, (it, _))| it.clone()).collect()).await;
+        for (chosen, (command, summary)) in &commands {
+            if !command.move_id().is_some_and(|id| begun.contains(id)) {
+                continue;
+            }
+            if context.settings.dry_run {
                 tracing::info!("would {summary}");
+                continue;
             }
-            claims.iter().for_each(|(claim, _)| disruptor.report_dry_run(claim, "underutilized"));
-            return Ok(());
-        }
-        for (stored, wanted) in &claims {
-            let write =
-                context.api.update_claim_metadata(stored, &wanted.meta, Patch::new().locked());
-            // The write may have been applied, and then counts against the budget.
-            write.await.inspect_err(|_| disruptor.counted_versions.lock().clear())?;
-            let message = format!("Consolidation will {summary}");
-            context.events.publish(Event::normal(stored, "ConsolidationCandidate", message));
-        }
-        let pools: BTreeSet<_> = claims.iter().filter_map(|(it, _)| it.pool_key()).collect();
-        for pool in pools.iter().filter_map(|key| context.cluster.view().pool(key).cloned()) {
-            let score = chosen.scores.get(&pool.key()).copied();
-            metrics::move_judged(&pool, "approved", score);
-            if let Some(score) = score {
-                let message = format!("The move scores {score:.2}, and will {summary}");
-                context.events.publish(Event::normal(&pool, "ConsolidationApproved", message));
+            tracing::info!("consolidation will {summary}");
+            for claim in &command.claims {
+                let message = format!("Consolidation will {summary}");
+                context.events.publish(Event::normal(claim, "ConsolidationCandidate", message));
+            }
+            for key in command.pools() {
+                let Some(pool) = context.cluster.view().pool(&key).cloned() else { continue };
+                let score = chosen.scores.get(&key).copied();
+                metrics::move_judged(&pool, "approved", score);
+                if let Some(score) = score {
+                    let message = format!("The move scores {score:.2}, and will {summary}");
+                    context.events.publish(Event::normal(&pool, "ConsolidationApproved", message));
+                }
             }
         }
-        tracing::info!("consolidation will {summary}");
-        Ok(())
+        context.settings.dry_run || begun.len() == commands.len()
     }
 
     /// Makes the scheduler prefer other nodes to `wanted`, so that no pod is moved twice.
@@ -217,7 +244,8 @@ impl Consolidator<'_> {
             new
         };
         for claim in self.disruptor.context.snapshot(find) {
-            self.disruptor.discard(claim, REFUSED).await?;
+            let update = &mut ClaimUpdate::new(self.disruptor.context, claim);
+            self.disruptor.delete_failed(update, REFUSED).await?;
         }
         Ok(())
     }

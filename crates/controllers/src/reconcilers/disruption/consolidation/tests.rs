@@ -3,14 +3,19 @@
 
 use std::sync::Arc;
 
-use lifecycle_api::{Claim, Stage, keys};
+use lifecycle_api::{Claim, DisruptionReason, Stage, keys};
 use scheduling::consolidate::consolidate;
 use serde_json::{Value, json};
 
 use super::{
-    super::{conditions, fit, replacement::Fresh},
+    super::{
+        candidates::Candidate,
+        command::Command,
+        conditions, fit, methods,
+        step::{self, Action, Fresh, Observed},
+        undo::{BackoffScope, Undo},
+    },
     choose,
-    step::{self, Action, Members, Observed},
 };
 use crate::{
     hash::HashMap,
@@ -19,7 +24,7 @@ use crate::{
         pause::{Failure, Pause},
     },
     simulation::{
-        Demand, Supply,
+        Demand, Simulation, Supply,
         fleet::{FleetSimulation, Limits},
     },
     testing::*,
@@ -59,7 +64,7 @@ fn supply(fixture: &Fixture) -> Supply {
 }
 
 /// Searches as a pass does, with the claim `changing` just changed.
-fn search(fixture: &Fixture, changing: &str) -> (Option<choose::Marks>, String) {
+fn search(fixture: &Fixture, changing: &str) -> (Option<(Command, String)>, String) {
     let supply = supply(fixture);
     fixture.snapshot(|at| {
         let timers =
@@ -73,8 +78,12 @@ fn search(fixture: &Fixture, changing: &str) -> (Option<choose::Marks>, String) 
         let simulation = FleetSimulation::new(at, &supply, &limits);
         let (found, names) =
             (consolidate(simulation.fleet.clone()), &mut fastrand::Rng::with_seed(1));
-        let marks = found.moves.first().and_then(|it| choose::marks(at, &simulation, it, names));
-        (marks, simulation.holds.iter().map(|(_, why)| format!("{why}. ")).collect())
+        let begun = found.moves.first().and_then(|it| {
+            let (command, summary) = choose::command(&simulation, it, names)?;
+            let seen = methods::Observed { moves: vec![command], ..Default::default() };
+            Some((methods::choose(at, &[], &seen).wanted.pop()?, summary))
+        });
+        (begun, simulation.holds.iter().map(|(_, why)| format!("{why}. ")).collect())
     })
 }
 
@@ -136,8 +145,8 @@ fn only_nodes_that_nothing_holds_are_chosen() {
         (vec![bought(3, "1")], "", both, ""),
         (vec![bought(2, "2")], "", both, ""),
     ] {
-        let (marks, holds) = search(&fleet(changes), changing);
-        let summary = marks.map_or("none".into(), |it| it.summary);
+        let (begun, holds) = search(&fleet(changes), changing);
+        let summary = begun.map_or("none".into(), |(_, summary)| summary);
         assert!(
             summary.contains(chosen) && holds.contains(hold),
             "{chosen}, {hold}: {summary}; {holds}"
@@ -148,7 +157,8 @@ fn only_nodes_that_nothing_holds_are_chosen() {
 /// The fleet with its move stored and answered, and the replacement's name.
 fn moving() -> (Fixture, String) {
     let fixture = fleet([]);
-    let claims = search(&fixture, "").0.unwrap().claims;
+    let (command, _) = search(&fixture, "").0.unwrap();
+    let claims = fixture.snapshot(|at| command.marks(at));
     let answer = claims[0].1.disruption().unwrap().answer;
     let new = answer.as_ref().unwrap().claims().next().unwrap().name;
     for (_, mut claim) in claims {
@@ -175,29 +185,20 @@ fn validate(claim: &mut Claim) {
 
 /// Performs every read and taint that the decision asks for, and describes how it ends.
 fn outcome(fixture: &Fixture) -> String {
-    let id = ["a", "b"].iter().find_map(|it| StoredMove::of(&fixture.claim(it))).unwrap().id;
+    let command = fixture.snapshot(|at| Command::of(at, &fixture.claim("a"))).unwrap();
     let mut seen = Observed::default();
     loop {
-        match fixture.snapshot(|at| step::decide(at, &Members::of(at, &id), &seen).action) {
+        match fixture.snapshot(|at| step::decide(at, &command, &seen).action) {
             None => return "wait".into(),
             Some(Action::ListClaims) => seen.has_listed_claims = true,
-            Some(Action::Taint(claim, node)) => {
-                let mut node = lifecycle_api::Node::clone(&node);
-                node.taints.push(keys::disrupted_taint());
-                fixture.cluster.observe(cluster_state::Object::Node(Arc::new(node)));
-                let condition = lifecycle_core::Condition::new(
-                    "DisruptionReason",
-                    lifecycle_core::ConditionStatus::True,
-                );
-                edit(fixture, &claim.meta.name, |it| it.set_condition(condition, NOW));
-            }
+            Some(Action::Taint) => seen.has_tainted = true,
             Some(Action::ReadFresh) => {
-                let read = |name| {
-                    assert!(fixture.node(name).is_leaving());
+                let read = |name: &str| {
+                    assert!(seen.has_tainted);
                     let pods = fixture.cluster.view().pods_on(name).cloned().collect();
                     (fixture.claim(name).key(), Fresh { node: fixture.node(name), pods })
                 };
-                seen.fresh = Some(HashMap::from_iter(["a", "b"].map(read)));
+                seen.fresh = command.live().map(|it| read(&it.meta.name)).collect();
             }
             Some(Action::Check(new)) => {
                 let mut answers = conditions::Observed::default();
@@ -206,15 +207,18 @@ fn outcome(fixture: &Fixture) -> String {
                     fixture.snapshot(|at| conditions::decide(at, &cloud(), &new, &answers).wanted);
                 seen.checked.insert(new.key(), state);
             }
+            Some(Action::ReadPrices) => seen.prices = Some(supply(fixture)),
             Some(Action::Simulate) => {
-                let solution =
-                    fixture.snapshot(|at| fit::simulation_of(at, Demand::all(at))).solve();
-                seen.fit = Some((supply(fixture), solution.into()));
+                seen.fit = Some(Arc::new(fixture.snapshot(fit::simulation).solve().into()))
             }
-            Some(Action::Commit) => return "commit".into(),
-            Some(Action::Finish) => return "finish".into(),
-            Some(Action::Undo { why, backs_off, discard }) => {
-                return format!("undo, back-off {backs_off}, discard {}: {why}", discard.len());
+            Some(Action::AskAgain(requests)) => return format!("ask again for {}", requests.len()),
+            Some(Action::RecordDeletion) => panic!("a move launches first"),
+            Some(Action::RecordMove) => return "commit".into(),
+            Some(Action::Delete) => return "finish".into(),
+            Some(Action::Undo(Undo { why, scope, discard, pools })) => {
+                let (backs_off, count) = (scope != BackoffScope::Nothing, discard.len());
+                let pools: Vec<_> = pools.iter().map(|it| &it.name).collect();
+                return format!("undo, back-off {backs_off}, discard {count}: {why} {pools:?}");
             }
         }
     }
@@ -291,6 +295,73 @@ fn a_move_is_made_whole_or_undone_whole() {
         change(&mut fixture, &new);
         let found = outcome(&fixture);
         assert!(found.contains(expected), "{expected:?} is not in {found:?}");
+    }
+}
+
+fn new_pod(name: &str, node: &str) -> Value {
+    pod(name, node, json!({"metadata": {"creationTimestamp": NOW}}))
+}
+
+#[test]
+fn a_new_pod_is_not_planned_into_the_room_of_a_move() {
+    let (fixture, _) = moving();
+    fixture.put(new_pod("next", ""));
+    let supply = supply(&fixture);
+    let solution = fixture.snapshot(|at| {
+        let mut simulation = Simulation::new(at, &supply, Demand::gather(at, &HashMap::default()));
+        simulation.reserve_for_moves(at);
+        simulation.solve()
+    });
+    assert_eq!((solution.plan.placements.len(), solution.plan.new_nodes.len()), (0, 1));
+    assert_eq!(outcome(&fixture), "commit");
+}
+
+#[test]
+fn a_move_whose_room_a_new_pod_has_taken_gets_more_or_is_searched_for_again() {
+    let (fixture, new) = moving();
+    fixture.put(new_pod("next", &new));
+    assert_eq!(outcome(&fixture), "ask again for 1");
+
+    let fixture = fleet([on_demand("b", annotated(keys::DO_NOT_CONSOLIDATE, true))]);
+    let (command, _) = search(&fixture, "").0.unwrap();
+    fixture.snapshot(|at| command.marks(at)).into_iter().for_each(|it| fixture.put_claim(it.1));
+    assert_eq!(outcome(&fixture), "commit");
+    fixture.put(new_pod("next", "b"));
+    assert!(outcome(&fixture).starts_with("undo, back-off false"), "{}", outcome(&fixture));
+}
+
+#[test]
+fn a_failure_pauses_only_the_pool_that_had_it() {
+    type Change = fn(&mut Fixture, &str);
+    let cases: [(Change, &str); 3] = [
+        (|it, _| it.put(pod("a", "a", annotated(keys::DO_NOT_DISRUPT, true))), r#"["other"]"#),
+        (|it, _| it.put(pod("b", "b", annotated(keys::DO_NOT_DISRUPT, true))), r#"["default"]"#),
+        (|it, new| edit(it, new, |it| it.meta.deleted = Some(NOW)), r#"["default"]"#),
+    ];
+    for (change, expected) in cases {
+        let (mut fixture, new) = moving();
+        fixture.put(policy(json!({"metadata": {"name": "other", "uid": "other"}})));
+        edit(&fixture, "a", |it| it.meta.labels.set(keys::NODE_POOL, "other"));
+        change(&mut fixture, &new);
+        let found = outcome(&fixture);
+        assert!(found.contains("back-off true") && found.ends_with(expected), "{found}");
+    }
+}
+
+#[test]
+fn a_move_gets_only_the_budget_that_the_other_methods_leave() {
+    let fixture = fleet([disruption(json!({"budgets": [{"nodes": "2"}]}))]);
+    let seen =
+        methods::Observed { moves: vec![search(&fixture, "").0.unwrap().0], ..Default::default() };
+    fixture.put(claim_at(Stage::Initialized, "c", json!({})));
+    fixture.put(node("c", json!({})));
+    let (claim, node, pool) = (fixture.claim("c"), fixture.node("c"), fixture.pool("default"));
+    let drifted = [Candidate { claim, node, pool, reason: DisruptionReason::Drifted }];
+    for (candidates, expected) in
+        [(&[][..], DisruptionReason::Underutilized), (&drifted, DisruptionReason::Drifted)]
+    {
+        let commands = fixture.snapshot(|at| methods::choose(at, candidates, &seen).wanted);
+        assert_eq!(commands.iter().map(|it| it.reason).collect::<Vec<_>>(), [expected]);
     }
 }
 

@@ -6,8 +6,9 @@ use lifecycle_api::Claim;
 
 use super::{
     super::{
+        command::Command,
         conditions, fit, pools,
-        replacement::{self, Action, Fresh, Observed},
+        step::{self, Action, Fresh, Observed},
     },
     *,
 };
@@ -49,14 +50,17 @@ fn outcome(objects: Vec<Value>, provider: Provider, mut seen: Observed) -> Strin
     let claim = fixture.claim("old");
     let state = check(&fixture, &claim, provider);
     (seen.reasons, seen.is_drift_unknown) = (state.reasons, state.is_drift_unknown);
+    let Some(command) = fixture.snapshot(|at| Command::of(at, &claim)) else {
+        return "restore".into();
+    };
     loop {
-        match fixture.snapshot(|at| replacement::decide(at, &claim, &seen).action) {
+        match fixture.snapshot(|at| step::decide(at, &command, &seen).action) {
             None => return "wait".into(),
-            Some(Action::Taint(_)) => seen.has_tainted = true,
-            Some(Action::ReadFresh { node, .. }) => {
+            Some(Action::Taint) => seen.has_tainted = true,
+            Some(Action::ReadFresh) => {
                 assert!(seen.has_tainted);
-                let pods = fixture.cluster.view().pods_on(&node).cloned().collect();
-                seen.fresh = Some(Fresh { node: fixture.node(&node), pods });
+                let pods = fixture.cluster.view().pods_on("old").cloned().collect();
+                seen.fresh.insert(claim.key(), Fresh { node: fixture.node("old"), pods });
             }
             Some(Action::Check(new)) => {
                 drop(seen.checked.insert(new.key(), check(&fixture, &new, provider)))
@@ -64,20 +68,25 @@ fn outcome(objects: Vec<Value>, provider: Provider, mut seen: Observed) -> Strin
             Some(Action::Simulate) => {
                 seen.fit = Some(Arc::new(fixture.snapshot(fit::simulation).solve().into()))
             }
-            Some(Action::Delete { reason, .. }) => {
-                assert!(reason == claim.disruption().unwrap().reason && seen.fresh.is_some());
-                return if seen.has_recorded_deletion { "deleted first" } else { "delete" }.into();
+            Some(Action::Delete) => {
+                assert!(
+                    command.reason == claim.disruption().unwrap().reason && !seen.fresh.is_empty()
+                );
+                return if seen.has_recorded { "deleted first" } else { "delete" }.into();
             }
-            Some(Action::Undo(_, undo)) => {
+            Some(Action::Undo(undo)) => {
                 let discard: Vec<_> = undo.discard.iter().map(|it| &it.meta.name).collect();
-                return format!("{:?} {discard:?} {}", undo.back_off, undo.why);
+                return format!("{:?} {discard:?} {}", undo.scope, undo.why);
             }
-            Some(Action::AskAgain(again)) => {
+            Some(Action::AskAgain(mut requests)) => {
+                let (_, again) = requests.remove(0);
                 assert_eq!((again.since, again.answer), (claim.disruption().unwrap().since, None));
                 return format!("ask again {:?}", again.retries);
             }
-            Some(Action::RecordDeletion) => seen.has_recorded_deletion = true,
-            Some(Action::Restore) => return "restore".into(),
+            Some(Action::RecordDeletion) => seen.has_recorded = true,
+            Some(Action::ListClaims | Action::ReadPrices | Action::RecordMove) => {
+                panic!("not a move")
+            }
         }
     }
 }
@@ -238,6 +247,11 @@ fn the_pods_must_fit_the_real_node() {
     let tainted = json!({"spec": {"taints": [{"key": "odd", "effect": "NoSchedule"}]}});
     let volume = json!({"spec": {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}});
     let is_static = pool("default", json!({"spec": {"replicas": 1}}));
+    let taken = |age| {
+        let small = json!({"status": {"allocatable": {"cpu": "1"}}});
+        let pods = vec![pod("api", "old", none()), pod("job", "spare", created(age))];
+        and(pods, machine("spare", none(), small))
+    };
     let second = || machine("second", created(10), none());
     assert_outcomes([
         (sized("1"), Agrees, "delete"),
@@ -249,6 +263,10 @@ fn the_pods_must_fit_the_real_node() {
         (replaced(30, none(), tainted), Agrees, r#"Unsuitable) ["new"] *taint odd:NoSchedule"#),
         (and(sized("1"), [pod("api", "old", none())]), Agrees, "Pool(ReplacementUnsuitable) []"),
         (and(sized("1"), [pod("job", "new", none())]), Agrees, "ask again"),
+        // A new pod has taken the room that `api` was to have on `spare`.
+        (and(sized("1"), taken(5)), Agrees, "ask again"),
+        (and(sized("1"), taken(60)), Agrees, "Pool(ReplacementUnsuitable) []"),
+        (and(sized("900m"), taken(5)), Agrees, "Pool(ReplacementUnsuitable) [\"new\"]"),
         (and(sized("1"), [pod("web", "old", volume.clone())]), Agrees, "delete"),
         (and(sized("900m"), [pod("web", "old", volume)]), Agrees, "Unsuitable"),
         (and(sized("900m"), [is_static]), Agrees, "delete"),

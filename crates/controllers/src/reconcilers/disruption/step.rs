@@ -1,0 +1,578 @@
+//! Decides the next step of a command: wait, delete all its claims, or undo all of it.
+
+use std::{collections::BTreeSet, ops::ControlFlow, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use lifecycle_api::{Claim, Disruption, DisruptionReason, Key, Node, Pod, Pool, Stage, keys};
+
+use super::{
+    command::Command,
+    conditions::{ClaimState, DisruptionReasons},
+    drift,
+    fit::{Fit, has_arrivals, misfit},
+    forceful,
+    undo::{BackoffScope, Undo},
+};
+use crate::{
+    hash::{HashMap, HashSet},
+    rules::{
+        blockers, budget,
+        consolidation::{delay, min_saving, price},
+        delete_first,
+        generations::is_edited,
+        has_workload,
+        interruption::Notice,
+        limits, only_node,
+        pause::Failure,
+        replacement::{goes_regardless, replacements_of},
+    },
+    runtime::{Decision, Snapshot, stored_time_left, time_left},
+    simulation::Supply,
+};
+
+/// Provisioning answers within one batch, so no answer after this long means that it is not running.
+const ANSWER_TIMEOUT: Duration = Duration::from_mins(2);
+/// How often provisioning is asked again. The limit ends a disagreement between the two simulations.
+const MAX_RETRIES: u8 = 3;
+/// No watch reports a price that was missing.
+const RECHECK_PRICE: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub(super) struct Observed {
+    /// Why the claim that is being reconciled should go now.
+    pub(super) reasons: DisruptionReasons,
+    pub(super) is_drift_unknown: bool,
+    /// The last copy of a replacement that got `joiner/failure`. It may be gone by now.
+    pub(super) failed: Option<Arc<Claim>>,
+    pub(super) has_listed_claims: bool,
+    pub(super) has_tainted: bool,
+    pub(super) fresh: HashMap<Key, Fresh>,
+    /// Whether each replacement would itself be replaced.
+    pub(super) checked: HashMap<Key, ClaimState>,
+    pub(super) prices: Option<Supply>,
+    pub(super) fit: Option<Arc<Fit>>,
+    pub(super) has_recorded: bool,
+    /// Why the last action failed. The timeouts apply all the same.
+    pub(super) error: Option<String>,
+}
+
+/// What the API server showed of a claim's Node after it was tainted.
+pub(super) struct Fresh {
+    pub(super) node: Arc<Node>,
+    pub(super) pods: Vec<Arc<Pod>>,
+}
+
+pub(super) enum Action {
+    ListClaims,
+    Taint,
+    /// Also brings the replacements and their Nodes up to date in the cache.
+    ReadFresh,
+    Check(Arc<Claim>),
+    ReadPrices,
+    Simulate,
+    /// Stores these disruptions, which have no answer, so that provisioning plans the pods again.
+    AskAgain(Vec<(Arc<Claim>, Disruption)>),
+    /// Notes on the pool that the claim is deleted before its replacement exists.
+    RecordDeletion,
+    /// Notes which workloads are moved, and that the move's deletes may have begun.
+    RecordMove,
+    Delete,
+    Undo(Undo),
+}
+
+/// Why the claims are not deleted yet.
+enum Stop {
+    /// For a change, and for this long at most.
+    Wait(Duration),
+    Perform(Action),
+    Undo(Undo),
+}
+
+type Step<T = ()> = ControlFlow<Stop, T>;
+const NEXT_STEP: Step = ControlFlow::Continue(());
+
+fn perform<T>(action: Action) -> Step<T> {
+    ControlFlow::Break(Stop::Perform(action))
+}
+
+fn undo<T>(scope: BackoffScope, why: String, discard: Vec<Arc<Claim>>) -> Step<T> {
+    ControlFlow::Break(Stop::Undo(Undo { scope, why, discard, pools: BTreeSet::new() }))
+}
+
+pub(super) fn decide(at: Snapshot<'_>, command: &Command, seen: &Observed) -> Decision<Action> {
+    Decision::new((), |decision| {
+        let claim = command.live().next_back()?;
+        let (disruption, replacements) = (claim.disruption()?, command.replacements());
+        let pool = claim.pool_key().and_then(|key| at.view.pool(&key)).map(|it| &**it);
+        let progress = Progress { at, command, claim, pool, disruption, replacements, seen };
+        match progress.steps().break_value() {
+            Some(Stop::Undo(undo)) => Some(Action::Undo(undo.completed(at, command))),
+            _ if !seen.has_tainted && seen.error.is_none() && progress.is_whole() => {
+                Some(Action::Taint)
+            }
+            Some(Stop::Wait(left)) => decision.wait(left.min(until_next_window(at, command))),
+            Some(Stop::Perform(action)) => Some(action),
+            None => Some(Action::Delete),
+        }
+    })
+}
+
+/// A budget's window may begin at any full minute, and no watch reports that.
+fn until_next_window(Snapshot { view, now, .. }: Snapshot<'_>, command: &Command) -> Duration {
+    let mut budgets = command.pools().into_iter().filter_map(|key| view.pool(&key));
+    match budgets.any(|pool| pool.budgets.iter().any(|it| it.schedule.is_some())) {
+        true => Duration::from_secs(60 - now.as_second().unsigned_abs() % 60),
+        false => Duration::MAX,
+    }
+}
+
+struct Progress<'a> {
+    at: Snapshot<'a>,
+    command: &'a Command,
+    /// The command's last claim, with its pool and its disruption.
+    claim: &'a Claim,
+    pool: Option<&'a Pool>,
+    disruption: Disruption,
+    replacements: BTreeSet<Key>,
+    seen: &'a Observed,
+}
+
+impl<'a> Progress<'a> {
+    fn steps(&self) -> Step {
+        let Self { at, command, claim, seen, .. } = *self;
+        if !self.is_whole() {
+            return self.finish_or_undo();
+        }
+        self.is_still_allowed()?;
+        self.each_node(|claim, node| self.may_go(claim, node))?;
+        let deletes_first = self.pool.filter(|_| delete_first::applies(at.view, claim));
+        if deletes_first.is_none() {
+            command.live().try_for_each(|it| self.answered(it))?;
+            self.replacements_ready()?;
+        }
+        if let Some(error) = &seen.error {
+            return self.wait(error.clone());
+        }
+        // Another drain may have used up a PodDisruptionBudget for the moment. A drain that waited
+        // for it would let other pods take the room of a move.
+        if command.is_move() {
+            self.each_node(|claim, node| {
+                let blocker = blockers::any(at.view, claim, node, command.reason, at.now);
+                blocker.map_or(NEXT_STEP, |why| self.wait(why))
+            })?;
+        }
+
+        // The rest is checked against the API server, now that the taints keep new pods away.
+        self.each_node(|claim, _| self.is_unchanged(claim))?;
+        if command.reason == DisruptionReason::Drifted && seen.is_drift_unknown {
+            return self.wait("the provider cannot say whether it is still drifted".into());
+        }
+        if let Some(pool) = deletes_first {
+            return self.may_delete_first(pool);
+        }
+        self.claims(&self.replacements).try_for_each(|it| self.blame(it, self.would_stay(it)))?;
+        if command.is_move() {
+            self.blame_planned(self.saves())?;
+        }
+        self.pods_fit()?;
+        if command.is_move() && !seen.has_recorded {
+            perform(Action::RecordMove)
+        } else {
+            NEXT_STEP
+        }
+    }
+
+    fn is_whole(&self) -> bool {
+        self.command.live().count() == self.command.size()
+    }
+
+    /// A move that lacks a claim is finished if its deletes had begun.
+    fn finish_or_undo(&self) -> Step {
+        let why = "one of its claims is gone, or was never marked".into();
+        match self.command.leader() {
+            Some((_, part)) if part.is_validated => NEXT_STEP,
+            _ if !self.seen.has_listed_claims => perform(Action::ListClaims),
+            Some(_) => undo(BackoffScope::Pool(Failure::MoveUndone), why, vec![]),
+            None => undo(BackoffScope::Nothing, why, vec![]),
+        }
+    }
+
+    /// If `step` undoes a move, these pools pause and the move's others do not.
+    fn blame_pools(&self, pools: impl IntoIterator<Item = Key>, mut step: Step) -> Step {
+        if let ControlFlow::Break(Stop::Undo(undo)) = &mut step {
+            undo.pools.extend(pools);
+        }
+        step
+    }
+
+    fn blame(&self, claim: &Claim, step: Step) -> Step {
+        self.blame_pools(claim.pool_key(), step)
+    }
+
+    fn blame_planned(&self, step: Step) -> Step {
+        self.blame_pools(self.command.planned().map(|it| it.pool_key()), step)
+    }
+
+    fn each_node(&self, check: impl Fn(&Claim, &Node) -> Step) -> Step {
+        self.command.live().try_for_each(|claim| {
+            let step = only_node(self.at.view, claim).map(|node| check(claim, node));
+            self.blame(claim, step.unwrap_or_else(|| self.keep("its Node is gone".into())))
+        })
+    }
+
+    fn claims<'k>(
+        &self,
+        keys: impl IntoIterator<Item = &'k Key>,
+    ) -> impl Iterator<Item = &'a Arc<Claim>> {
+        keys.into_iter().filter_map(|key| self.at.view.claim(key))
+    }
+
+    fn time_left(&self, timeout: Duration) -> Option<Duration> {
+        time_left(self.disruption.since, timeout, self.at.now)
+    }
+
+    /// Waits until `--replacement-timeout`, and then undoes the command.
+    fn wait<T>(&self, why: String) -> Step<T> {
+        let timeout = self.at.settings.replacement_timeout;
+        match self.time_left(timeout) {
+            Some(left) => ControlFlow::Break(Stop::Wait(left)),
+            None if self.command.reason.only_removes() => undo(BackoffScope::Nothing, why, vec![]),
+            None => {
+                let why = format!("after {timeout:?}, {why}");
+                undo(BackoffScope::Pool(Failure::ReplacementTimedOut), why, vec![])
+            }
+        }
+    }
+
+    /// Undoes the command, because one of its own nodes has to stay. A move pauses even so, because
+    /// the next search may buy nodes for the others again.
+    fn keep(&self, why: String) -> Step {
+        match self.command.is_move() {
+            true => undo(BackoffScope::Pool(Failure::MoveUndone), why, vec![]),
+            false => undo(BackoffScope::Nothing, why, vec![]),
+        }
+    }
+
+    /// A pause, or a budget of zero, calls off every command that has not begun to drain.
+    fn is_still_allowed(&self) -> Step {
+        let Snapshot { view, now, .. } = self.at;
+        let called_off = |claim: &Arc<Claim>| {
+            let (reason, pool) = (claim.disruption()?.reason, view.pool(&claim.pool_key()?)?);
+            let closed = budget::closed(view, pool, reason, now);
+            blockers::pause(view, claim)
+                .or(closed.filter(|_| !blockers::is_inevitable(claim, reason, now)))
+        };
+        let mut pools = HashSet::default();
+        let one_of_each_pool = self.command.live().filter(|it| pools.insert(it.pool_key()));
+        let Some(why) = one_of_each_pool.filter_map(called_off).next() else { return NEXT_STEP };
+        let is_awaited = |new: &Claim| {
+            let mut old = view.claims().filter(|old| replacements_of(old).contains(&new.key()));
+            old.any(|old| called_off(old).is_none())
+        };
+        let unused =
+            self.claims(&self.replacements).filter(|it| self.may_discard(it) && !is_awaited(it));
+        undo(BackoffScope::Nothing, why, unused.cloned().collect())
+    }
+
+    /// Checks that the command's reason still holds for `claim`, and that nothing protects it.
+    fn may_go(&self, claim: &Claim, node: &Node) -> Step {
+        let (Snapshot { view, settings, .. }, reason) = (self.at, self.command.reason);
+        match (reason, claim.pool_key().and_then(|key| view.pool(&key))) {
+            (DisruptionReason::Underutilized, Some(pool)) if delay(pool, settings).is_some() => {}
+            (DisruptionReason::Underutilized, _) => {
+                return self
+                    .keep(format!("the pool of {} no longer consolidates", claim.meta.name));
+            }
+            (DisruptionReason::OverLimit, Some(pool))
+                if limits::is_surplus(view, pool, claim, |_| false) => {}
+            (DisruptionReason::Drifted, _) if self.seen.is_drift_unknown => {}
+            _ if reason != DisruptionReason::OverLimit
+                && self.seen.reasons.iter().any(|(due, _)| *due == reason) => {}
+            _ => return self.keep(format!("it no longer counts as {reason:?}")),
+        }
+        let pods = view.pods_on(&node.meta.name);
+        let protection = blockers::protection(claim, node, pods, reason, self.at.now);
+        protection.map_or(NEXT_STEP, |why| self.keep(why))
+    }
+
+    /// Checks that the API server shows no pod or protection that the cache lacks.
+    fn is_unchanged(&self, claim: &Claim) -> Step {
+        let (Snapshot { view, now, .. }, reason) = (self.at, self.command.reason);
+        let Some(Fresh { node, pods }) = self.seen.fresh.get(&claim.key()) else {
+            return perform(Action::ReadFresh);
+        };
+        if let Some(why) = blockers::protection(claim, node, pods, reason, now) {
+            return self.keep(why);
+        }
+        let mut workload = pods.iter().filter(|pod| pod.is_reschedulable());
+        if reason == DisruptionReason::Empty
+            && (blockers::is_nominated(claim, now) || workload.next().is_some())
+        {
+            return self.keep("a pod has come or is expected".into());
+        }
+        let cached: HashSet<_> = view.pods_on(&node.meta.name).map(|it| &it.meta.uid).collect();
+        if !reason.only_removes() && workload.any(|it| !cached.contains(&it.meta.uid)) {
+            return self.wait("the cache lacks one of its pods".into());
+        }
+        NEXT_STEP
+    }
+
+    fn may_delete_first(&self, pool: &Pool) -> Step {
+        if let Some((new, failure)) =
+            delete_first::failed_successor(self.at.view, pool, self.at.now)
+        {
+            let why = format!("the new claim {} should itself be replaced", new.key());
+            return undo(BackoffScope::Pool(failure), why, vec![]);
+        }
+        if self.seen.has_recorded { NEXT_STEP } else { perform(Action::RecordDeletion) }
+    }
+
+    fn answered(&self, claim: &Claim) -> Step {
+        let waiting = claim.disruption().filter(|it| !it.reason.only_removes());
+        let Some(Disruption { answer, retries, .. }) = waiting else { return NEXT_STEP };
+        match answer.map(|it| it.blocked) {
+            Some(Some(why)) if !goes_regardless(claim) => {
+                let why = format!("its replacement is blocked: {why}");
+                let step = undo(BackoffScope::Claim, why, vec![]);
+                if retries.is_some() { self.blame(claim, step) } else { self.blame_planned(step) }
+            }
+            Some(_) => NEXT_STEP,
+            None if retries.is_some() => {
+                self.wait("provisioning has not planned its pods again".into())
+            }
+            None => match self.time_left(ANSWER_TIMEOUT.saturating_add(self.at.settings.batch_max))
+            {
+                Some(left) => ControlFlow::Break(Stop::Wait(left)),
+                None => {
+                    let why = "provisioning has not answered; is it running?".into();
+                    undo(BackoffScope::Pool(Failure::ProvisioningNotAnswering), why, vec![])
+                }
+            },
+        }
+    }
+
+    fn replacements_ready(&self) -> Step {
+        for key in &self.replacements {
+            let failed = self.seen.failed.as_ref().filter(|it| it.key() == *key);
+            match (self.at.view.claim(key), failed) {
+                (Some(it), _) if !it.meta.is_deleting() => {}
+                (Some(it), _) | (_, Some(it)) => return self.blame(it, has_ended(it)),
+                // The cache may not show it yet.
+                _ if self.seen.fresh.is_empty() => return NEXT_STEP,
+                _ => {
+                    let why = format!("its replacement {key} is gone");
+                    let planned = self.command.planned().filter(|it| it.key() == *key);
+                    let step = undo(BackoffScope::Pool(Failure::ReplacementFailed), why, vec![]);
+                    return self.blame_pools(planned.map(|it| it.pool_key()), step);
+                }
+            }
+        }
+        self.claims(&self.replacements).try_for_each(|it| self.blame(it, self.is_ready(it)))
+    }
+
+    fn is_ready(&self, new: &Claim) -> Step {
+        let state = match new.provider_id() {
+            // Until it is read afresh, the Node may be older than the claim's conditions.
+            _ if new.has_reached(Stage::Initialized) && self.seen.fresh.is_empty() => {
+                return NEXT_STEP;
+            }
+            _ if new.has_reached(Stage::Initialized) => {
+                if only_node(self.at.view, new).is_some_and(|node| node.is_ready()) {
+                    return NEXT_STEP;
+                }
+                "is not Ready".into()
+            }
+            Some(id) if !new.has_reached(Stage::Registered) => format!("({id}) is not registered"),
+            _ => "is not initialized".to_owned(),
+        };
+        self.wait(format!("its replacement {} {state}", new.key()))
+    }
+
+    /// Whether `claim` was created after this command began, and so may have been bought for it.
+    fn is_new(&self, claim: &Claim) -> bool {
+        let is_later = |at: Timestamp| stored_time_left(at, Duration::ZERO, self.disruption.since);
+        claim.meta.created.and_then(is_later).is_some()
+    }
+
+    /// Whether deleting `new` takes a node from no pod.
+    fn may_discard(&self, new: &Claim) -> bool {
+        let Snapshot { view, scope, .. } = self.at;
+        let mut draining = view.claims().filter(|it| it.meta.is_deleting());
+        self.is_new(new)
+            && scope.owns_claim(view, new)
+            && !has_workload(view, new)
+            && !draining.any(|old| replacements_of(old).contains(&new.key()))
+    }
+
+    /// A replacement that would itself be replaced starts a roll that never ends.
+    fn would_stay(&self, new: &Arc<Claim>) -> Step {
+        let (Snapshot { view, scope, .. }, key) = (self.at, new.key());
+        if !scope.owns_claim(view, new) {
+            return NEXT_STEP;
+        }
+        if let Some(notice) = Notice::of(new) {
+            let why = format!("its replacement {key} cannot stay: {notice}");
+            return undo(BackoffScope::Pool(Failure::ReplacementFailed), why, vec![]);
+        }
+        let Some(state) = self.seen.checked.get(&key) else {
+            return perform(Action::Check(new.clone()));
+        };
+        let is_expired = forceful::expiry(view, new)
+            .is_some_and(|(created, life)| time_left(created, life, self.at.now).is_none())
+            || state.reasons.iter().any(|(reason, _)| *reason == DisruptionReason::Expired);
+        let (failure, how) = match state.drift.as_deref() {
+            _ if is_expired => (Failure::ReplacementExpired, "has already expired".into()),
+            Some(reason @ drift::BY_HASH) => {
+                (Failure::ReplacementOutdated, format!("is itself drifted ({reason})"))
+            }
+            Some(reason) => (Failure::ReplacementDrifted, format!("is itself drifted ({reason})")),
+            None if state.is_drift_unknown => {
+                return self.wait(format!("its replacement {key} cannot be checked for drift"));
+            }
+            None => return NEXT_STEP,
+        };
+        // A claim that was asked for before the last edit says nothing about the next one.
+        let then = self.pool.zip(self.disruption.generations);
+        let scope = match () {
+            () if then.is_some_and(|(pool, it)| is_edited(view, pool, it)) => BackoffScope::Nothing,
+            () if !self.is_new(new) => BackoffScope::Pool(Failure::ReplacementOutdated),
+            () => BackoffScope::Pool(failure),
+        };
+        let discard = Vec::from_iter(self.may_discard(new).then(|| new.clone()));
+        undo(scope, format!("its replacement {key} {how}"), discard)
+    }
+
+    /// Prices may have changed, and a cloud may launch another offering than it was asked for. Half
+    /// the usual saving is enough, because the replacements have been bought already.
+    fn saves(&self) -> Step {
+        let Snapshot { view, settings, .. } = self.at;
+        let Some(supply) = &self.seen.prices else { return perform(Action::ReadPrices) };
+        let priced = |claim: &Claim| {
+            let found = claim.pool_key().and_then(|key| {
+                let share = min_saving(view.pool(&key)?, settings).unwrap_or(settings.min_saving);
+                let labels = &only_node(view, claim)?.meta.labels;
+                Some((price(supply.catalogues.get(&key)?, labels)?, share))
+            });
+            match found {
+                Some(found) => ControlFlow::Continue(found),
+                None if self.time_left(settings.replacement_timeout).is_some() => {
+                    ControlFlow::Break(Stop::Wait(RECHECK_PRICE))
+                }
+                None => self.wait(format!("the price of {} is not known", claim.meta.name)),
+            }
+        };
+        let planned: Vec<_> = self.command.planned().map(|it| it.key()).collect();
+        if planned.is_empty() {
+            return NEXT_STEP;
+        }
+        let (mut before, mut most, mut after) = (0.0, 0.0, 0.0);
+        for claim in self.command.live() {
+            let (price, share) = priced(claim)?;
+            (before, most) = (before + price, most + price * (1.0 - share / 2.0));
+        }
+        for claim in self.claims(&planned) {
+            after += priced(claim)?.0;
+        }
+        if after <= most && after < before {
+            return NEXT_STEP;
+        }
+        self.keep(format!(
+            "its replacements cost {after:.4} per hour, against {before:.4} for its nodes"
+        ))
+    }
+
+    /// The plan was made with the catalogue, but a real Node may be smaller, or tainted.
+    fn pods_fit(&self) -> Step {
+        let is_static = self.pool.is_some_and(|pool| pool.replicas.is_some());
+        // An answer that names no claim is checked too, because it may have come only after the
+        // node that was bought for these pods had initialized.
+        if self.command.reason.only_removes() || is_static {
+            return NEXT_STEP;
+        }
+        let Some(fit) = &self.seen.fit else { return perform(Action::Simulate) };
+        let old = self.command.live().filter(|it| !goes_regardless(it));
+        let short: Vec<_> = old.filter_map(|it| Some((it, fit.unplaced.get(&it.key())?))).collect();
+        if let Some((old, pod)) = short.first() {
+            return self.lacks_room(fit, old, pod, short.iter().map(|(claim, _)| *claim));
+        }
+        // Provisioning may have bought another node for the pods since it answered.
+        self.claims(&fit.hosts_of(self.command)).try_for_each(|host| {
+            let is_new = self.is_new(host);
+            if is_new || !host.has_reached(Stage::Initialized) {
+                self.blame(host, self.is_ready(host))?;
+            }
+            if is_new { self.blame(host, self.would_stay(host)) } else { NEXT_STEP }
+        })
+    }
+
+    /// `pod` of the claim `old` fits nowhere. `short` has all the claims with such a pod.
+    fn lacks_room<'c>(
+        &self,
+        fit: &Fit,
+        old: &Claim,
+        pod: &Pod,
+        short: impl Iterator<Item = &'c Arc<Claim>>,
+    ) -> Step {
+        let (view, command) = (self.at.view, self.command);
+        let idle: Vec<_> =
+            self.claims(&self.replacements).filter(|it| !has_workload(view, it)).collect();
+        let mut unused = idle.iter().filter(|it| !fit.used.contains(&it.key())).peekable();
+        let is_taken =
+            unused.peek().is_none() && has_arrivals(view, command, self.disruption.since);
+        let lost = format!("pod {} no longer fits on another node", pod.path());
+        match idle.first() {
+            // To buy a node now would cost more than to search again.
+            _ if is_taken && command.is_move() && self.replacements.is_empty() => {
+                undo(BackoffScope::Nothing, lost, vec![])
+            }
+            _ if is_taken => self.blame(old, ask_again(short, pod)),
+            Some(_) if command.is_move() => self.blame_planned(self.keep(lost)),
+            None if command.is_move() => self.blame(old, self.keep(lost)),
+            None => ask_again(short, pod),
+            Some(first) => {
+                let cause = only_node(view, first).and_then(|node| misfit(pod, first, node));
+                let cause = cause.map(|cause| format!(", which {cause}")).unwrap_or_default();
+                let (pod, new) = (pod.path(), first.key());
+                let why = format!("pod {pod} does not fit on its replacement {new}{cause}");
+                let discard = unused.filter(|it| self.may_discard(it)).map(|it| Arc::clone(it));
+                undo(BackoffScope::Pool(Failure::ReplacementUnsuitable), why, discard.collect())
+            }
+        }
+    }
+}
+
+/// The scheduler does not know of planned room, and gives it to new pods. Provisioning then buys
+/// another node, which an undo would leave unused.
+fn ask_again<'a>(claims: impl Iterator<Item = &'a Arc<Claim>>, pod: &Pod) -> Step {
+    let mut requests = Vec::new();
+    for (claim, mut again) in claims.filter_map(|it| Some((it, it.disruption()?))) {
+        let retries = again.retries.unwrap_or(0);
+        if retries >= MAX_RETRIES {
+            let why = format!("other pods have taken the room for pod {}", pod.path());
+            return undo(BackoffScope::Claim, why, vec![]);
+        }
+        (again.answer, again.retries) = (None, Some(retries + 1));
+        requests.push((claim.clone(), again));
+    }
+    perform(Action::AskAgain(requests))
+}
+
+/// Undoes the command, because someone has deleted the replacement `new`.
+fn has_ended(new: &Claim) -> Step {
+    let cause = new.meta.annotations.get(keys::FAILURE);
+    let mut why = match cause {
+        Some(cause) => format!("its replacement {} failed ({cause})", new.key()),
+        None => format!("its replacement {} was deleted", new.key()),
+    };
+    // A claim that launch has refused at once still has its first, empty condition.
+    let launch = new.stage(Stage::Launched).filter(|it| !it.is_true());
+    let launch = launch.filter(|it| it.reason.as_deref() != Some("AwaitingReconciliation"));
+    if let Some(id) = new.provider_id().filter(|_| !new.has_reached(Stage::Registered)) {
+        why += &format!(": the machine {id} never registered");
+    } else if let Some(message) = launch.and_then(|it| it.message.as_deref()) {
+        why += &format!(": {message}");
+    }
+    let is_expired = cause == Some(forceful::EXPIRED);
+    let failure = if is_expired { Failure::ReplacementExpired } else { Failure::ReplacementFailed };
+    undo(BackoffScope::Pool(failure), why, vec![])
+}
