@@ -52,8 +52,8 @@ pub struct Disruption {
     /// When the node was chosen for disruption.
     pub since: Timestamp,
     /// The replacement that provisioning planned; `None` until it has planned one.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub answer: Option<Replacement>,
+    #[serde(rename = "answer", skip_serializing_if = "Option::is_none")]
+    pub planned: Option<Replacement>,
     /// The generations of the pool and of its node class when the node was chosen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub generations: Option<(i64, Option<i64>)>,
@@ -65,7 +65,7 @@ pub struct Disruption {
 impl Disruption {
     /// A disruption whose replacement is not planned yet.
     pub fn new(reason: DisruptionReason, since: Timestamp) -> Self {
-        Self { reason, since, answer: None, generations: None, retries: None }
+        Self { reason, since, planned: None, generations: None, retries: None }
     }
 }
 

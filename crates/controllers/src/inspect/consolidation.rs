@@ -63,7 +63,7 @@ fn without_room(at: Snapshot<'_>, claim: &Claim) -> Option<String> {
     let pods = pods_of(at.view, claim).filter(|pod| pod.is_reschedulable());
     let pods = pods.map(|pod| (PendingPod::new(pod.clone()), None)).collect();
     let mut simulation =
-        Simulation::new(at, &Supply::default(), Demand { pods, asking: Vec::new() });
+        Simulation::new(at, &Supply::default(), Demand { pods, awaiting_plan: Vec::new() });
     let id = id_of(&claim.key());
     simulation.problem.nodes.iter_mut().for_each(|node| node.takes_pods &= node.id != id);
     let solution = simulation.solve();

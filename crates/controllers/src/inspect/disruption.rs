@@ -48,7 +48,7 @@ pub(super) fn own_blocker(
         let is_ready =
             |key: &_| view.claim(key).is_some_and(|it| it.has_reached(Stage::Initialized));
         let starting = replacements_of(claim).into_iter().find(|key| !is_ready(key));
-        let answer = disruption.answer.map(|it| it.blocked);
+        let answer = disruption.planned.map(|it| it.blocked);
         let answer = if delete_first::applies(view, claim) { Some(None) } else { answer };
         let (message, advice) = match (answer, starting) {
             (Some(Some(why)), _) if !goes_regardless(claim) => {

@@ -113,7 +113,8 @@ fn why_none_fits(at: Snapshot<'_>, pod: &Arc<Pod>, pools: &[&Arc<Pool>]) -> Opti
         supply.excluded.extend(problem.map(|why| (pool.key(), why)));
         supply.catalogues.insert(pool.key(), ideal_catalogue(pool, pod));
     }
-    let demand = Demand { pods: vec![(PendingPod::new(pod.clone()), None)], asking: Vec::new() };
+    let demand =
+        Demand { pods: vec![(PendingPod::new(pod.clone()), None)], awaiting_plan: Vec::new() };
     let mut simulation = Simulation::new(at, &supply, demand);
     simulation.problem.daemons.clear();
     simulation.close_nodes();

@@ -11,7 +11,7 @@ use super::{
     controls, delete_first,
     moves::MOVED_WORKLOADS,
     pause,
-    replacement::{is_marked, replacements_of},
+    replacement::{needs_replacement, replacements_of},
 };
 use crate::{hash::HashSet, runtime::stored_time_left};
 
@@ -145,7 +145,7 @@ fn count_replacements(claims: &[&Claim]) -> usize {
         let latest = claim.meta.created.max(claim.annotated_time(keys::NOMINATED_UNTIL));
         let times = latest.zip(waiting_since.iter().min());
         times.and_then(|(at, since)| stored_time_left(at, Duration::ZERO, *since)).is_some()
-            && !is_marked(claim)
+            && !needs_replacement(claim)
     };
     let staying = claims.iter().filter(|claim| !claim.is_leaving());
     let (known, others): (Vec<&Claim>, _) = staying.partition(|it| named.contains(&it.key()));

@@ -16,7 +16,7 @@ use super::{
     moves::workload_of,
     pause::{self, Failure, Pause},
     pods_of,
-    replacement::{is_marked, replacements_of},
+    replacement::{needs_replacement, replacements_of},
 };
 use crate::{
     hash::HashSet,
@@ -116,7 +116,7 @@ pub(crate) fn missing(view: &View, pool: &Pool, now: Timestamp) -> usize {
 
 /// Whether the pool has replaced all that it had to, so that its deletions can be forgotten.
 pub(crate) fn has_ended(view: &View, pool: &Pool, now: Timestamp) -> bool {
-    !view.claims_in(&pool.key()).any(|it| is_marked(it) || it.is_leaving())
+    !view.claims_in(&pool.key()).any(|it| needs_replacement(it) || it.is_leaving())
         && missing(view, pool, now) == 0
 }
 

@@ -19,14 +19,14 @@ pub(crate) fn goes_regardless(claim: &Claim) -> bool {
 
 /// Whether the claim's replacement was refused or has been lost, so that the claim will stay.
 pub(crate) fn has_failed(view: &View, claim: &Claim) -> bool {
-    claim.disruption().and_then(|disruption| disruption.answer).is_some_and(|answer| {
+    claim.disruption().and_then(|disruption| disruption.planned).is_some_and(|answer| {
         answer.blocked.is_some() && !goes_regardless(claim)
             || answer.claims().any(|key| view.claim(&key).is_none_or(|it| it.meta.is_deleting()))
     })
 }
 
 /// Whether the claim's conditions, or a notice of interruption, say that it should be replaced.
-pub(crate) fn is_marked(claim: &Claim) -> bool {
+pub(crate) fn needs_replacement(claim: &Claim) -> bool {
     let kinds = [Marker::Drifted, Marker::Expired].map(|it| claim.version.marker_condition(it));
     kinds.iter().any(|kind| claim.status.conditions.is_true(kind))
         || claim.meta.annotations.contains(keys::INTERRUPTION)
@@ -34,7 +34,7 @@ pub(crate) fn is_marked(claim: &Claim) -> bool {
 
 /// The claims that provisioning has named as the replacements of `claim`.
 pub(crate) fn replacements_of(claim: &Claim) -> Vec<Key> {
-    claim.disruption().and_then(|it| it.answer).iter().flat_map(|it| it.claims()).collect()
+    claim.disruption().and_then(|it| it.planned).iter().flat_map(|it| it.claims()).collect()
 }
 
 /// The claims that are to replace others, including those that only a move names so far.

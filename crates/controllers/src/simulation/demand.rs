@@ -25,7 +25,7 @@ const SCHEDULER_LAG: Duration = Duration::from_mins(1);
 pub(crate) struct Demand {
     pub(crate) pods: Vec<(PendingPod, Option<Key>)>,
     /// The claims that have asked for a replacement and have no answer yet, the oldest first.
-    pub(crate) asking: Vec<Arc<Claim>>,
+    pub(crate) awaiting_plan: Vec<Arc<Claim>>,
 }
 
 impl Demand {
@@ -63,7 +63,7 @@ impl Demand {
             if delete_first::applies(view, claim) {
                 continue;
             }
-            let answer = disruption.as_ref().and_then(|it| it.answer.as_ref());
+            let answer = disruption.as_ref().and_then(|it| it.planned.as_ref());
             if !claim.meta.is_deleting() {
                 let is_static = claim
                     .pool_key()
@@ -73,7 +73,7 @@ impl Demand {
                 if is_static || is_only_removed || has_failed(view, claim) {
                     continue;
                 }
-                demand.asking.extend(answer.is_none().then(|| claim.clone()));
+                demand.awaiting_plan.extend(answer.is_none().then(|| claim.clone()));
             }
             let replacement =
                 answer.and_then(|answer| answer.claims().next()).map(|key| id_of(&key));
@@ -109,7 +109,7 @@ impl Demand {
         let mut demand = Self::gather(at, &HashMap::default()).with_moves(at);
         let untried = Self::unbound(at).pods.into_iter();
         demand.pods.extend(untried.filter(|(it, _)| !it.pod.is_provisionable()));
-        demand.asking.clear();
+        demand.awaiting_plan.clear();
         demand
     }
 
@@ -133,7 +133,7 @@ impl Demand {
             }
             (PendingPod::new(pod), None)
         });
-        Self { pods: pods.collect(), asking: Vec::new() }
+        Self { pods: pods.collect(), awaiting_plan: Vec::new() }
     }
 
     /// Keeps the pods that pass `keep`. A claim that loses a pod gets no answer in this round,
@@ -141,13 +141,14 @@ impl Demand {
     pub(crate) fn retain(&mut self, mut keep: impl FnMut(&Pod) -> bool) {
         let dropped = self.pods.extract_if(.., |(it, _)| !keep(&it.pod));
         let incomplete: HashSet<_> = dropped.filter_map(|(_, from)| from).collect();
-        let unanswered = self.asking.extract_if(.., |claim| incomplete.contains(&claim.key()));
+        let unanswered =
+            self.awaiting_plan.extract_if(.., |claim| incomplete.contains(&claim.key()));
         let unanswered: HashSet<_> = unanswered.map(|claim| claim.key()).collect();
         self.pods.retain(|(_, from)| !from.as_ref().is_some_and(|it| unanswered.contains(it)));
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.pods.is_empty() && self.asking.is_empty()
+        self.pods.is_empty() && self.awaiting_plan.is_empty()
     }
 }
 

@@ -12,7 +12,7 @@ use crate::{
         buffers::holds_room,
         consolidation::{self, count_pods, node_hold, pool_hold},
         has_workload,
-        replacement::{awaited, is_marked},
+        replacement::{awaited, needs_replacement},
     },
     runtime::Snapshot,
 };
@@ -74,7 +74,7 @@ impl FleetSimulation {
             // No pod is planned onto a node that is about to go, or whose own pods are changing.
             let is_changing = (limits.is_changing)(claim);
             let is_awaited = awaited.contains(&claim.key());
-            node.takes_pods &= is_awaited || !is_marked(claim) && !is_changing;
+            node.takes_pods &= is_awaited || !needs_replacement(claim) && !is_changing;
             if is_awaited {
                 continue;
             }

@@ -103,7 +103,7 @@ pub(crate) struct Solution {
     /// The pods that the plan is about, each with the claim that it leaves.
     pub(crate) pods: Vec<(Arc<Pod>, Option<Key>)>,
     /// The claims that asked for a replacement, the oldest first.
-    pub(crate) asking: Vec<Arc<Claim>>,
+    pub(crate) awaiting_plan: Vec<Arc<Claim>>,
     /// Those of them that cannot be replaced, each with the reason.
     pub(crate) blocked: BTreeMap<Key, String>,
 }
@@ -177,7 +177,8 @@ impl Simulation {
     /// A replacement is all or nothing: if one of a claim's pods fits nowhere, no node is launched
     /// for the others.
     pub(crate) fn solve(self) -> Solution {
-        let Self { mut problem, index, demand: Demand { mut pods, asking }, reserved } = self;
+        let Self { mut problem, index, demand: Demand { mut pods, awaiting_plan }, reserved } =
+            self;
         if !reserved.is_empty() {
             bind_first(&mut problem, &reserved, pods.iter().map(|(pod, _)| pod));
         }
@@ -194,14 +195,15 @@ impl Simulation {
                     });
                 }
             }
-            let stuck =
-                asking.iter().filter_map(|claim| Some((claim, causes.remove(&claim.key())?)));
+            let stuck = awaiting_plan
+                .iter()
+                .filter_map(|claim| Some((claim, causes.remove(&claim.key())?)));
             let (tolerated, mut refused): (Vec<_>, Vec<_>) =
                 stuck.partition(|(claim, _)| goes_regardless(claim));
             if refused.is_empty() {
                 blocked.extend(tolerated.into_iter().map(|(claim, cause)| (claim.key(), cause)));
                 let pods = pods.into_iter().map(|(it, from)| (it.pod, from)).collect();
-                return Solution { plan, index, pods, asking, blocked };
+                return Solution { plan, index, pods, awaiting_plan, blocked };
             }
             // The replacements may only compete for one limit, so solve again with the older half.
             blocked.extend(

@@ -54,7 +54,7 @@ impl Command {
         Snapshot { view, now, .. }: Snapshot<'_>,
     ) -> Vec<(Arc<Claim>, Claim)> {
         let mut answer = Replacement::default();
-        self.planned().for_each(|it| answer.add(&it.key()));
+        self.planned_claims().for_each(|it| answer.add(&it.key()));
         let mark = |(position, stored): (usize, &Arc<Claim>)| {
             let (mut wanted, mut disruption) =
                 (Claim::clone(stored), Disruption::new(self.reason, now));
@@ -62,7 +62,7 @@ impl Command {
             disruption.generations = pool.map(|pool| generations(view, pool));
             if let Some(part) = self.parts.get(position) {
                 // Provisioning answers the leader, once it has created the replacements.
-                disruption.answer = part.replacements.is_empty().then(|| answer.clone());
+                disruption.planned = part.replacements.is_empty().then(|| answer.clone());
                 wanted.meta.annotations.remove(keys::UNCONSOLIDATABLE);
                 part.store(&mut wanted);
             }
@@ -101,13 +101,13 @@ impl Command {
     }
 
     /// The claims that a move's search has planned.
-    pub(super) fn planned(&self) -> impl Iterator<Item = &PlannedClaim> {
+    pub(super) fn planned_claims(&self) -> impl Iterator<Item = &PlannedClaim> {
         self.parts.iter().flat_map(|it| &it.replacements)
     }
 
     /// The claims that must be ready before its own are deleted.
     pub(super) fn replacements(&self) -> BTreeSet<Key> {
         let named = self.claims.iter().flat_map(|it| replacements_of(it));
-        self.planned().map(PlannedClaim::key).chain(named).collect()
+        self.planned_claims().map(PlannedClaim::key).chain(named).collect()
     }
 }

@@ -157,8 +157,8 @@ impl Decider<'_> {
         }
         *unchanged_since = Some(since);
         reasons.extend(is_due.then_some((DisruptionReason::Empty, since)));
-        let is_marked = version.pick(is_due, is_stored);
-        self.mark(Marker::Idle, is_marked.then_some(version.marker_condition(Marker::Idle)));
+        let has_condition = version.pick(is_due, is_stored);
+        self.mark(Marker::Idle, has_condition.then_some(version.marker_condition(Marker::Idle)));
     }
 
     /// A node with pods takes part in consolidation once they have been unchanged for a while.
@@ -209,8 +209,8 @@ impl Decider<'_> {
         let was_lost = held.is_some_and(|it| it.reason.as_deref() == Some(drift::BY_TYPE));
         // A Machine's condition keeps no reason while it is True.
         let may_be_lost = was_lost || held.is_some_and(|it| it.reason.is_none());
-        let is_marked = held.is_some();
-        drift::update_hash_version(claim, self.pool, is_marked);
+        let has_condition = held.is_some();
+        drift::update_hash_version(claim, self.pool, has_condition);
         if let Some(reason) = drift::from_pool(claim, self.node.map(|it| &**it), self.pool) {
             return self.conclude(Some(reason));
         }

@@ -97,12 +97,12 @@ impl TypeCheck {
         if self.missing.is_some() { often } else { INTERVAL }
     }
 
-    /// `is_marked` says that the claim's condition has this reason, perhaps from before a restart.
-    pub(super) fn is_lost(&self, timeout: Duration, is_marked: bool) -> bool {
+    /// `has_condition` says that the claim's condition has this reason, perhaps from before a restart.
+    pub(super) fn is_lost(&self, timeout: Duration, has_condition: bool) -> bool {
         let has_lasted = |(since, answers)| {
             answers >= MIN_ANSWERS && time_left(since, timeout, self.answered).is_none()
         };
-        !self.is_empty && self.missing.is_some_and(|missing| is_marked || has_lasted(missing))
+        !self.is_empty && self.missing.is_some_and(|missing| has_condition || has_lasted(missing))
     }
 }
 

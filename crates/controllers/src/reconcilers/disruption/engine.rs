@@ -233,7 +233,7 @@ impl<'a> Engine<'a> {
         metrics::disruption_decided(leader, reason, command.size(), is_replaced);
 
         let mut pools = command.pools();
-        pools.extend(command.planned().map(|it| it.pool_key()));
+        pools.extend(command.planned_claims().map(|it| it.pool_key()));
         // A command that bought nothing does not show that replacements work again.
         pools.retain(|key| {
             let view = context.cluster.view();

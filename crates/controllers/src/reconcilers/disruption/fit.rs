@@ -39,8 +39,9 @@ impl Fit {
 /// The pods that have been planned for, and no pool to launch more nodes from.
 pub(super) fn simulation(at: Snapshot<'_>) -> Simulation {
     let mut demand = Demand::gather(at, &HashMap::default()).with_moves(at);
-    let asking: HashSet<_> = demand.asking.drain(..).map(|claim| claim.key()).collect();
-    demand.pods.retain(|(_, from)| !from.as_ref().is_some_and(|from| asking.contains(from)));
+    let awaiting_plan: HashSet<_> =
+        demand.awaiting_plan.drain(..).map(|claim| claim.key()).collect();
+    demand.pods.retain(|(_, from)| !from.as_ref().is_some_and(|from| awaiting_plan.contains(from)));
     demand.pods.iter_mut().for_each(|(it, _)| drop_unknown_constraints(at.view, &mut it.pod));
     let mut simulation = Simulation::new(at, &Supply::default(), demand);
     for node in simulation.problem.nodes.iter_mut().filter(|it| it.is_initialized) {

@@ -15,7 +15,7 @@ use crate::{
         generations::generations,
         pause::{self, Failure, Pause},
         pool_conditions::{self, ANNOTATIONS_VALID, REPLACEMENTS_SUCCEEDING},
-        replacement::is_marked,
+        replacement::needs_replacement,
     },
     runtime::{Event, Requeue, Snapshot, report},
     store::{self, Record},
@@ -31,7 +31,7 @@ const UNREADABLE_FOR: Duration = Duration::from_mins(15);
 pub(super) fn kept_pause(Snapshot { view, now, .. }: Snapshot<'_>, pool: &Pool) -> Option<Pause> {
     // The successor of a claim that was deleted first may have to be replaced too.
     let has_work = store::text(view, pool, keys::DELETED_FIRST).is_some()
-        || view.claims_in(&pool.key()).any(|it| is_marked(it));
+        || view.claims_in(&pool.key()).any(|it| needs_replacement(it));
     let pause = Pause::of_pool(&pause::REPLACEMENTS, view, pool)?.clamped(now);
     (now < pause.until || has_work).then_some(pause)
 }

@@ -210,7 +210,7 @@ impl<'a> Progress<'a> {
     }
 
     fn blame_planned(&self, step: Step) -> Step {
-        self.blame_pools(self.command.planned().map(|it| it.pool_key()), step)
+        self.blame_pools(self.command.planned_claims().map(|it| it.pool_key()), step)
     }
 
     fn each_node(&self, check: impl Fn(&Claim, &Node) -> Step) -> Step {
@@ -329,8 +329,8 @@ impl<'a> Progress<'a> {
 
     fn answered(&self, claim: &Claim) -> Step {
         let waiting = claim.disruption().filter(|it| !it.reason.only_removes());
-        let Some(Disruption { answer, retries, .. }) = waiting else { return NEXT_STEP };
-        match answer.map(|it| it.blocked) {
+        let Some(Disruption { planned, retries, .. }) = waiting else { return NEXT_STEP };
+        match planned.map(|it| it.blocked) {
             Some(Some(why)) if !goes_regardless(claim) => {
                 let why = format!("its replacement is blocked: {why}");
                 let step = undo(BackoffScope::Claim, why, vec![]);
@@ -361,7 +361,7 @@ impl<'a> Progress<'a> {
                 _ if self.seen.fresh.is_empty() => return NEXT_STEP,
                 _ => {
                     let why = format!("its replacement {key} is gone");
-                    let planned = self.command.planned().filter(|it| it.key() == *key);
+                    let planned = self.command.planned_claims().filter(|it| it.key() == *key);
                     let step = undo(BackoffScope::Pool(Failure::ReplacementFailed), why, vec![]);
                     return self.blame_pools(planned.map(|it| it.pool_key()), step);
                 }
@@ -461,7 +461,7 @@ impl<'a> Progress<'a> {
                 None => self.wait(format!("the price of {} is not known", claim.meta.name)),
             }
         };
-        let planned: Vec<_> = self.command.planned().map(|it| it.key()).collect();
+        let planned: Vec<_> = self.command.planned_claims().map(|it| it.key()).collect();
         if planned.is_empty() {
             return NEXT_STEP;
         }
@@ -551,7 +551,7 @@ fn ask_again<'a>(claims: impl Iterator<Item = &'a Arc<Claim>>, pod: &Pod) -> Ste
             let why = format!("other pods have taken the room for pod {}", pod.path());
             return undo(BackoffScope::Claim, why, vec![]);
         }
-        (again.answer, again.retries) = (None, Some(retries + 1));
+        (again.planned, again.retries) = (None, Some(retries + 1));
         requests.push((claim.clone(), again));
     }
     perform(Action::AskAgain(requests))

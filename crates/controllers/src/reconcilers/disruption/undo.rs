@@ -48,7 +48,8 @@ impl Undo {
         }
         // A node that was bought for other pods is left to emptiness.
         let is_unused = |it: &&Arc<Claim>| {
-            (command.leader().is_none() || command.planned().any(|new| new.key() == it.key()))
+            (command.leader().is_none()
+                || command.planned_claims().any(|new| new.key() == it.key()))
                 && !it.meta.is_deleting()
                 && !has_workload(at.view, it)
                 && !blockers::is_nominated(it, at.now)

@@ -19,16 +19,16 @@ use crate::{
 };
 
 /// The leaders of the moves that have no answer yet.
-fn asking(at: Snapshot<'_>) -> impl Iterator<Item = (&Arc<Claim>, StoredMove)> {
+fn awaiting_plan(at: Snapshot<'_>) -> impl Iterator<Item = (&Arc<Claim>, StoredMove)> {
     let moving = at.view.claims().filter_map(|claim| Some((claim, StoredMove::of(claim)?)));
     moving.filter(move |(claim, _)| {
         let is_ours = !claim.meta.is_deleting() && at.scope.owns_claim(at.view, claim);
-        is_ours && claim.disruption().is_some_and(|it| it.answer.is_none() && it.retries.is_none())
+        is_ours && claim.disruption().is_some_and(|it| it.planned.is_none() && it.retries.is_none())
     })
 }
 
 pub(super) fn is_asked(at: Snapshot<'_>) -> bool {
-    asking(at).next().is_some()
+    awaiting_plan(at).next().is_some()
 }
 
 /// A move gets all its replacements or none.
@@ -38,7 +38,7 @@ pub(super) fn writes(
     backoffs: &HashMap<Key, LaunchBackoff>,
 ) -> Writes {
     let (mut writes, mut usage) = (Writes::default(), supply.usage(at));
-    let mut leaders: Vec<_> = asking(at).collect();
+    let mut leaders: Vec<_> = awaiting_plan(at).collect();
     leaders.sort_by_key(|(claim, _)| claim.key());
     for (leader, stored) in leaders {
         // A provisioner that has just started answers once it has the catalogues.

@@ -31,7 +31,7 @@ pub(super) struct Placement {
 
 pub(super) fn place(
     at: Snapshot<'_>,
-    Solution { plan, index, pods, asking, blocked }: &Solution,
+    Solution { plan, index, pods, awaiting_plan, blocked }: &Solution,
     seen: &Observed,
     names: &mut Rng,
     Decision { events, .. }: &mut Decision<Action>,
@@ -79,7 +79,7 @@ pub(super) fn place(
             claim.meta.annotations.set(keys::BOUGHT_AFTER_MOVE, count.to_string());
         }
         let leaves = planned.clone().find_map(|(_, leaves)| leaves.as_ref());
-        let old = leaves.and_then(|key| asking.iter().find(|claim| claim.key() == *key));
+        let old = leaves.and_then(|key| awaiting_plan.iter().find(|claim| claim.key() == *key));
         let key = claim.key();
         node.pods.iter().for_each(|pod| assign(*pod, id_of(&key), Some(key.clone()), false));
         writes.create.push(NewClaim::new(
@@ -106,7 +106,7 @@ pub(super) fn place(
         at.scope.owns_claim(at.view, claim)
             && left.is_none_or(|left| left <= writes.nominate_for - RECHECK / 2)
     });
-    for claim in asking {
+    for claim in awaiting_plan {
         let mut answer = answers.remove(&claim.key()).unwrap_or_default();
         answer.replacement.blocked = blocked.get(&claim.key()).cloned();
         writes.answer.push((claim.clone(), answer));

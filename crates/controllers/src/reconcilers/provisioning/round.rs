@@ -229,7 +229,7 @@ fn choose_pods(
         !seen.has_placed_refused && demand.pods.iter().any(|it| is_refused(&it.0.pod));
     demand.retain(|pod| is_refused(pod) == has_refused);
     if has_refused {
-        demand.asking.clear();
+        demand.awaiting_plan.clear();
     }
     (if has_refused { Pods::Refused } else { Pods::Others }, demand)
 }

@@ -34,7 +34,7 @@ pub(crate) struct Resize<'a> {
     /// The claims beyond `replicas`.
     pub(crate) surplus: Vec<Arc<Claim>>,
     /// The claims that wait for an answer, each with the name of its replacement if it needs one.
-    asking: Vec<(Arc<Claim>, Option<Key>)>,
+    awaiting_plan: Vec<(Arc<Claim>, Option<Key>)>,
 }
 
 /// The name is derived from the claim, so that a restart finds a replacement that no answer names yet.
@@ -51,7 +51,7 @@ pub(crate) fn resizes(at: Snapshot<'_>) -> Vec<Resize<'_>> {
     let pools = at.our_pools().into_iter().filter(|_| at.settings.static_capacity);
     let pools = pools.filter(|pool| !pool.meta.is_deleting() && pool.meta.unreadable.is_none());
     let resizes = pools.filter_map(|pool| Some(resize(at, pool, pool.replicas?)));
-    resizes.filter(|it| it.missing + it.surplus.len() + it.asking.len() > 0).collect()
+    resizes.filter(|it| it.missing + it.surplus.len() + it.awaiting_plan.len() > 0).collect()
 }
 
 fn resize<'a>(at: Snapshot<'_>, pool: &'a Pool, replicas: usize) -> Resize<'a> {
@@ -59,7 +59,7 @@ fn resize<'a>(at: Snapshot<'_>, pool: &'a Pool, replicas: usize) -> Resize<'a> {
     let living = view.claims_in(&pool.key()).filter(|claim| !claim.meta.is_deleting());
     let (leaving, mut staying): (Vec<_>, Vec<_>) =
         living.cloned().partition(|claim| claim.is_leaving());
-    let mut resize = Resize { pool, missing: 0, surplus: Vec::new(), asking: Vec::new() };
+    let mut resize = Resize { pool, missing: 0, surplus: Vec::new(), awaiting_plan: Vec::new() };
     let mut count = staying.len();
     for claim in leaving {
         let Some(disruption) = claim.disruption() else { continue };
@@ -70,13 +70,13 @@ fn resize<'a>(at: Snapshot<'_>, pool: &'a Pool, replicas: usize) -> Resize<'a> {
         let replacement = replacement_of(pool, &claim, disruption.since);
         let is_made = view.claim(&replacement).is_some();
         // Until its replacement exists, a leaving claim counts as a replica.
-        match disruption.answer {
+        match disruption.planned {
             Some(_) => count += usize::from(has_failed(view, &claim)),
             None if is_made || count < replicas => {
                 count += usize::from(!is_made);
-                resize.asking.push((claim, Some(replacement)));
+                resize.awaiting_plan.push((claim, Some(replacement)));
             }
-            None => resize.asking.push((claim, None)),
+            None => resize.awaiting_plan.push((claim, None)),
         }
     }
     resize.missing = replicas.saturating_sub(count);
@@ -139,7 +139,7 @@ pub(super) fn writes(
     names: &mut Rng,
 ) -> Writes {
     let (mut writes, usage) = (Writes::default(), supply.usage(at));
-    for Resize { pool, missing, surplus, asking } in resizes {
+    for Resize { pool, missing, surplus, awaiting_plan } in resizes {
         let by_limit =
             usage.headroom(pool).value(keys::NODES).map(|it| (it.millis() / 1000) as usize);
         let taken = usage.nodes + writes.create.len();
@@ -165,7 +165,7 @@ pub(super) fn writes(
         };
         (0..missing.min(room)).for_each(|_| create(generate_name(pool, names), None));
         room = room.saturating_sub(missing);
-        for (claim, replacement) in asking {
+        for (claim, replacement) in awaiting_plan {
             let mut answer = Replacement::default();
             match replacement {
                 Some(key) if at.view.claim(&key).is_some() => answer.add(&key),

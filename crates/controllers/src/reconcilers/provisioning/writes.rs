@@ -237,7 +237,7 @@ impl<'a> Writer<'a> {
         });
         let Some((stored, mut disruption)) = current.zip(asked.disruption()) else { return Ok(()) };
         let mut wanted = Claim::clone(&stored);
-        disruption.answer = Some(answer.clone());
+        disruption.planned = Some(answer.clone());
         wanted.set_disruption(Some(&disruption));
         let api = &self.context.api;
         api.update_claim_metadata(&stored, &wanted.meta, Patch::new().locked()).await.map(drop)

@@ -25,7 +25,7 @@ use tokio::time::Instant;
 
 use super::disruptor::{Disruptor, PASS};
 use crate::{
-    rules::{interruption::reclaimed_offering, replacement::is_marked},
+    rules::{interruption::reclaimed_offering, replacement::needs_replacement},
     runtime::Queue,
 };
 
@@ -92,7 +92,7 @@ fn matters(change: &Change) -> bool {
         (state, &it.taints, &it.allocatable, &it.meta.labels, &it.meta.annotations)
     }
     fn of_claim(it: &Claim) -> impl PartialEq {
-        let state = (it.has_reached(Stage::Initialized), it.is_leaving(), is_marked(it));
+        let state = (it.has_reached(Stage::Initialized), it.is_leaving(), needs_replacement(it));
         (
             state,
             it.meta.annotations.contains(keys::BUFFER_ROOM),

@@ -159,11 +159,11 @@ fn moving() -> (Fixture, String) {
     let fixture = fleet([]);
     let (command, _) = search(&fixture, "").0.unwrap();
     let claims = fixture.snapshot(|at| command.marks(at));
-    let answer = claims[0].1.disruption().unwrap().answer;
+    let answer = claims[0].1.disruption().unwrap().planned;
     let new = answer.as_ref().unwrap().claims().next().unwrap().name;
     for (_, mut claim) in claims {
         let mut disruption = claim.disruption().unwrap();
-        disruption.answer.clone_from(&answer);
+        disruption.planned.clone_from(&answer);
         claim.set_disruption(Some(&disruption));
         fixture.put_claim(claim);
     }

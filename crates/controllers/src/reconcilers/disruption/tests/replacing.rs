@@ -80,7 +80,7 @@ fn outcome(objects: Vec<Value>, provider: Provider, mut seen: Observed) -> Strin
             }
             Some(Action::AskAgain(mut requests)) => {
                 let (_, again) = requests.remove(0);
-                assert_eq!((again.since, again.answer), (claim.disruption().unwrap().since, None));
+                assert_eq!((again.since, again.planned), (claim.disruption().unwrap().since, None));
                 return format!("ask again {:?}", again.retries);
             }
             Some(Action::RecordDeletion) => seen.has_recorded = true,
