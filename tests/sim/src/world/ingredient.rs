@@ -171,7 +171,6 @@ pub const EXCLUDED: &[(Ingredient, &str)] = &[
     (Ingredient::OutlierNodes, "one small Node shrinks its type for every pool"),
     (Ingredient::HostilePool, "machines are bought in a loop for a pod that is thrown out"),
     (Ingredient::CrowdedFlawedPool, "a whole batch is bought again after each failure"),
-    (Ingredient::ReplacedFiles, "replacing a pool ends its pause and erases its records"),
 ];
 
 /// The ingredients of one world.

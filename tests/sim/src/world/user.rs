@@ -6,6 +6,7 @@ use joiner_checker::{
     Fact, Object,
     keys::{DO_NOT_DISRUPT, GENERATION, HEALTHY_POOL, INSTANCE_TYPE},
 };
+use lifecycle_api::{ApiVersion, Key, PoolState};
 use serde_json::{Value, json};
 
 use super::{
@@ -18,8 +19,6 @@ use crate::{
     journal::difference,
     kubernetes::names,
 };
-
-const PAUSED: &str = "joiner/paused";
 
 fn annotation(key: &str, value: Option<&str>) -> Value {
     json!({"metadata": {"annotations": {key: value}}})
@@ -145,11 +144,22 @@ impl World {
         Some(format!("{} {patch}", before.name()))
     }
 
-    /// What `joiner pause` and `joiner resume` do. The pool's file does not have it.
+    /// What `joiner pause` and `joiner resume` do.
     fn set_paused(&self, pool: &Value, is_paused: bool) {
         self.journal.record(Fact::Paused { pool: pool.name().into(), is_paused });
-        let patch = annotation(PAUSED, is_paused.then_some("true"));
-        self.api.store().merge(USER, plural_of(pool), pool.name(), &patch);
+        let (store, plural) = (&mut *self.api.store(), plural_of(pool));
+        let Some(stored) = store.get(plural, pool.name()) else { return };
+        let version = if plural == "nodepools" { ApiVersion::V1 } else { ApiVersion::V1Alpha5 };
+        let key = Key::new(version, pool.name());
+        let name = PoolState::name_for(&key);
+        let state = store.get("poolstates", &name);
+        let state = state.and_then(|it| serde_json::from_value(Value::clone(&it)).ok());
+        let body =
+            PoolState::request(state.as_ref(), &key, stored.uid(), json!({"paused": is_paused}));
+        match state {
+            Some(_) => store.merge(USER, "poolstates", &name, &body),
+            None => drop(store.add(USER, body)),
+        }
     }
 
     pub(super) fn resume_most_pools(&mut self) {
