@@ -9,8 +9,8 @@ use tokio::{sync::oneshot, time::Instant};
 
 use super::{
     Request, Verb,
+    fault::{Action, Ending, Fault},
     reply::{self, Reply},
-    rule::{Action, Ending, Fault},
     state::{Admission, Record, State},
     stream,
 };

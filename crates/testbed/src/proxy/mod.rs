@@ -1,6 +1,7 @@
 //! A proxy in front of the API server that records requests and injects faults.
 
 mod exchange;
+mod fault;
 mod reply;
 mod request;
 mod rule;

@@ -7,7 +7,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::{
     Request, Verb,
-    rule::{Action, Fault, Matcher},
+    fault::{Action, Fault, Matcher},
     stream::Interrupt,
 };
 

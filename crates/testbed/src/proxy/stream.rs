@@ -10,8 +10,8 @@ use kube::client::Body;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::{
+    fault::RuleState,
     reply::{self, ReplyBody},
-    rule::RuleState,
 };
 use crate::error::BoxError;
 
