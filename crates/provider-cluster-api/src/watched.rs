@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::StreamExt;
 use kube::{
     ResourceExt,
@@ -20,8 +21,10 @@ use tokio::{
 
 use crate::{ClusterApiError, api::Kind};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(200);
-const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(200))
+    .with_max_delay(Duration::from_secs(15))
+    .without_max_times();
 const LONGEST_LISTING: Duration = Duration::from_mins(1);
 /// A connection that has gone silent is noticed after this many seconds.
 const WATCH_SECONDS: u32 = 60;
@@ -78,7 +81,7 @@ struct Follower<T> {
 impl<T: DeserializeOwned + Send + Sync> Follower<T> {
     /// Lists again after every failure, because a watcher does not say when it has recovered.
     async fn run(self) {
-        let (action, mut pause) = (format!("watch {}", self.kind.resource.plural), FIRST_PAUSE);
+        let (action, mut pauses) = (format!("watch {}", self.kind.resource.plural), PAUSES.build());
         loop {
             let began = Instant::now();
             let failure = match self.follow().await {
@@ -92,11 +95,10 @@ impl<T: DeserializeOwned + Send + Sync> Follower<T> {
             };
             failure.iter().for_each(|error| tracing::warn!("{error}"));
             self.sender.send_replace(failure.map(Err));
-            if began.elapsed() > LONGEST_PAUSE * 4 {
-                pause = FIRST_PAUSE;
+            if began.elapsed() > Duration::from_mins(1) {
+                pauses = PAUSES.build();
             }
-            sleep(pause).await;
-            pause = LONGEST_PAUSE.min(pause * 2);
+            sleep(pauses.next().unwrap_or_default()).await;
         }
     }
 
