@@ -27,7 +27,6 @@ use tokio::time::Instant;
 use crate::{
     Catalogue, ClassKind, CloudProvider, CreateRequest, Error, Instance, InstanceRef,
     InstanceState, InstanceType, Interruption, LaunchContext, Offering, OfferingId, ProviderInfo,
-    RegistrationHook,
 };
 
 /// A method of [`CloudProvider`].
@@ -74,7 +73,6 @@ pub struct Fake(Arc<Mutex<Cloud>>);
 struct Cloud {
     info: ProviderInfo,
     catalogue: Catalogue,
-    hooks: Vec<Arc<dyn RegistrationHook>>,
     machines: Vec<Machine>,
     made: usize,
     failures: HashMap<Method, VecDeque<Failure>>,
@@ -156,7 +154,6 @@ impl Fake {
         Self(Arc::new(Mutex::new(Cloud {
             info: ProviderInfo::new("fake", "fake://", kind).idempotent(),
             catalogue: Catalogue::new(vec![instance_type("small", 2), instance_type("large", 16)]),
-            hooks: Vec::new(),
             machines: Vec::new(),
             made: 0,
             failures: HashMap::new(),
@@ -173,12 +170,6 @@ impl Fake {
     /// Replaces its [`ProviderInfo`].
     pub fn with_info(self, info: ProviderInfo) -> Self {
         self.0.lock().info = info;
-        self
-    }
-
-    /// Adds a registration hook.
-    pub fn with_hook(self, hook: Arc<dyn RegistrationHook>) -> Self {
-        self.0.lock().hooks.push(hook);
         self
     }
 
@@ -371,10 +362,6 @@ impl CloudProvider for Fake {
     async fn interruptions(&self, _: &str) -> Result<Vec<Interruption>, Error> {
         self.answer(Method::Interruptions, None, None, |cloud| Ok(cloud.interruptions.clone()))
             .await
-    }
-
-    fn registration_hooks(&self) -> Vec<Arc<dyn RegistrationHook>> {
-        self.0.lock().hooks.clone()
     }
 }
 

@@ -146,7 +146,7 @@ proptest! {
         let expected = specs.iter().all(|spec| spec.matches(value));
         prop_assert_eq!(combined.matches(value), expected);
         prop_assert_eq!(all.to_specs().iter().all(|spec| spec.matches(value)), expected);
-        prop_assert!(!expected || combined.is_satisfiable());
+        prop_assert!(!expected || combined.matches(None) || combined.example().is_some());
         prop_assert!(combined.example().is_none_or(|example| combined.allows(&example)));
     }
 }

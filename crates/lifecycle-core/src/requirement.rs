@@ -141,11 +141,6 @@ impl Requirement {
         }
     }
 
-    /// Whether any node could satisfy it.
-    pub fn is_satisfiable(&self) -> bool {
-        self.may_be_absent || self.example().is_some()
-    }
-
     /// What satisfies both.
     pub fn intersection(&self, other: &Self) -> Self {
         let filtered = |allowed: &BTreeSet<String>, by: &Self| {
@@ -286,11 +281,6 @@ impl Requirements {
     /// Every key with its requirement, in key order.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Requirement)> {
         self.0.entries()
-    }
-
-    /// The first key whose requirement a node with exactly `labels` does not meet.
-    pub fn first_unmet(&self, labels: &Labels) -> Option<&str> {
-        self.iter().find(|(key, wanted)| !wanted.matches(labels.get(key))).map(|(key, _)| key)
     }
 
     /// The same requirements as manifest entries.

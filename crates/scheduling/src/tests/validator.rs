@@ -214,7 +214,7 @@ fn check_claim(
     let nodes: Vec<_> = choices.iter().map(|&choice| launched(at, supply, new, choice)).collect();
     let of_pool = supply.pool.requirements();
     for node in &nodes {
-        assert_eq!(of_pool.first_unmet(&node.labels), None);
+        assert_eq!(of_pool.iter().find(|(key, it)| !it.matches(node.labels.get(key))), None);
         check_node(problem, node, &new.pods);
     }
     for (key, requirement) in of_pool.iter() {
