@@ -44,7 +44,7 @@ impl View {
         self.tables.get(&kind)?.get(namespace, name)
     }
 
-    fn objects(&self, kind: Kind) -> impl Iterator<Item = &Object> {
+    fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Object> {
         self.tables.get(&kind).into_iter().flat_map(Table::objects)
     }
 
@@ -62,13 +62,17 @@ impl View {
 
     /// All objects of a type, in no order.
     pub fn all<T: Cached>(&self) -> impl Iterator<Item = &Arc<T>> {
-        self.objects(T::KIND).filter_map(T::of)
+        self.of_kind(T::KIND).filter_map(T::of)
+    }
+
+    /// The objects of all kinds, in no order.
+    pub fn objects(&self) -> impl Iterator<Item = &Object> {
+        self.tables.values().flat_map(Table::objects)
     }
 
     /// The objects with a field that did not decode.
     pub fn unreadable(&self) -> impl Iterator<Item = &Object> {
-        let all = self.tables.values().flat_map(Table::objects);
-        all.filter(|object| object.meta().unreadable.is_some())
+        self.objects().filter(|object| object.meta().unreadable.is_some())
     }
 
     /// The Node of this name.
@@ -83,7 +87,7 @@ impl View {
 
     /// The claims of both versions, in no order.
     pub fn claims(&self) -> impl Iterator<Item = &Arc<Claim>> {
-        ApiVersion::ALL.iter().flat_map(|v| self.objects(Kind::Claim(*v))).filter_map(as_claim)
+        ApiVersion::ALL.iter().flat_map(|v| self.of_kind(Kind::Claim(*v))).filter_map(as_claim)
     }
 
     /// The pool with this key.
@@ -93,7 +97,7 @@ impl View {
 
     /// The pools of both versions, in no order.
     pub fn pools(&self) -> impl Iterator<Item = &Arc<Pool>> {
-        ApiVersion::ALL.iter().flat_map(|v| self.objects(Kind::Pool(*v))).filter_map(as_pool)
+        ApiVersion::ALL.iter().flat_map(|v| self.of_kind(Kind::Pool(*v))).filter_map(as_pool)
     }
 
     /// The pool's PoolState, if it has one.

@@ -8,7 +8,7 @@ use std::{
 /// From the bottom up. A module may import its own layer and those below it, but no controller
 /// may import another.
 const LAYERS: [&[&str]; 4] = [
-    &["runtime", "rules", "store"],
+    &["runtime", "rules", "store", "supply"],
     &["simulation"],
     &["reconcilers"],
     &["inspect", "cli", "operator"],

@@ -47,6 +47,7 @@ mod runtime;
 mod settings;
 mod simulation;
 mod store;
+mod supply;
 #[cfg(test)]
 mod testing;
 

@@ -22,6 +22,7 @@ use crate::{
         definition::{RECORDS, Run},
         optional_kinds, steps, warn_of_rivals,
     },
+    supply::Catalogues,
 };
 
 /// Configures an [`Operator`].
@@ -213,6 +214,7 @@ impl Builder {
                 Cloud::new(provider, cluster_id, leadership.clone())
                     .with_reserved_capacity(self.settings.reserved_capacity)
             }),
+            catalogues: Arc::new(Catalogues::new(&cluster)),
             events: Events::default(),
             settings: self.settings,
             scope: Arc::new(self.scope),
@@ -391,6 +393,7 @@ impl Operator {
                 }
                 // The next leader's records are newer.
                 context.cluster.forget_unsaved();
+                context.catalogues.forget();
                 if !controllers.is_empty() {
                     tracing::warn!(controllers, "lost leadership; standing by");
                 }

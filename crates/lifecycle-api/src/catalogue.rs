@@ -11,8 +11,10 @@ use crate::{ApiVersion, keys};
 #[derive(Debug, Clone, Default, PartialEq)]
 #[non_exhaustive]
 pub struct InstanceType {
-    /// The value of its nodes' instance type label.
+    /// The value of its claims' instance type label, and normally of its Nodes'.
     pub name: String,
+    /// What the cloud sets that label to on its Nodes, if it differs. Joiner learns this.
+    pub relabelled_as: Option<String>,
     /// The capacity of its nodes.
     pub capacity: Resources,
     /// The resources reserved for the kubelet and the operating system.
@@ -122,7 +124,7 @@ impl<'a> Choice<'a> {
         }
     }
 
-    /// One label of a node launched from this offering.
+    /// One label of a claim launched from this offering.
     pub fn label(&self, key: &str) -> Option<&'a str> {
         let Self { instance_type, offering } = self;
         match key {
@@ -133,13 +135,19 @@ impl<'a> Choice<'a> {
         }
     }
 
+    /// One label of that claim's Node, which is what pods select.
+    pub fn node_label(&self, key: &str) -> Option<&'a str> {
+        let own = self.instance_type.relabelled_as.as_deref();
+        own.filter(|_| key == names::INSTANCE_TYPE).or_else(|| self.label(key))
+    }
+
     fn keys(&self) -> impl Iterator<Item = &'a str> + use<'a> {
         let zone = (!self.offering.zone.is_empty()).then_some(names::ZONE);
         let stated = self.instance_type.labels.keys().chain(self.offering.labels.keys());
         stated.chain([names::INSTANCE_TYPE, keys::CAPACITY_TYPE]).chain(zone)
     }
 
-    /// All labels of a node launched from this offering.
+    /// All labels of a claim launched from this offering.
     pub fn labels(&self) -> Labels {
         self.keys().filter_map(|key| Some((key, self.label(key)?))).collect()
     }

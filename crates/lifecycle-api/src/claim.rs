@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use lifecycle_core::{
-    Condition, ConditionStatus, Meta, OwnerRef, RequirementSpec, Resources, Stamp, Taint,
+    Condition, ConditionStatus, Meta, OwnerRef, RequirementSpec, Resources, Stamp, Taint, names,
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -151,6 +151,13 @@ impl Claim {
     /// The time in the annotation `key`, if it holds one.
     pub fn annotated_time(&self, key: &str) -> Option<Timestamp> {
         self.meta.annotations.get(key)?.parse().ok()
+    }
+
+    /// The offering that its instance was launched from. A cloud may label the Node differently.
+    pub fn offering(&self) -> Option<OfferingId> {
+        let label = |key| self.meta.labels.get(key).filter(|_| self.has_reached(Stage::Launched));
+        let zone = label(names::ZONE).unwrap_or_default();
+        Some(OfferingId::new(label(names::INSTANCE_TYPE)?, zone, label(keys::CAPACITY_TYPE)?))
     }
 
     /// The offerings that had no capacity for it.

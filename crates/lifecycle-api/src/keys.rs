@@ -32,7 +32,7 @@ pub const DO_NOT_EVICT: &str = "karpenter.sh/do-not-evict";
 /// Node annotation: do not remove this node for being empty or underused.
 pub const DO_NOT_CONSOLIDATE: &str = "karpenter.sh/do-not-consolidate";
 /// Pod annotation: how much its removal costs.
-pub const POD_DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
+pub(crate) const POD_DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 /// Pool and claim annotation: the hash of the pool's template.
 pub const HASH: &str = "karpenter.sh/nodepool-hash";
 /// Pool and claim annotation: the algorithm behind [`HASH`].
@@ -57,6 +57,8 @@ pub const LAUNCHED_FOR: &str = "joiner/launched-for";
 pub const UNAVAILABLE: &str = "joiner/unavailable-offerings";
 /// Claim annotation: the offering of the last create call, as JSON.
 pub const OFFERING: &str = "joiner/offering";
+/// Claim annotation: its type's capacity in the catalogue, as JSON, if its instance reported another.
+pub const LISTED_CAPACITY: &str = "joiner/listed-capacity";
 /// Claim annotation: the offerings to try only after all others, as a JSON array.
 pub const AVOID_OFFERINGS: &str = "joiner/avoid-offerings";
 /// Claim annotation: the pods that it was made for, until it is known whether they can run on it.

@@ -205,7 +205,7 @@ impl<'a> RowTable<'a> {
             Some(node) => node.labels.get(key),
             None => self.offerings[row]
                 .choice
-                .label(key)
+                .node_label(key)
                 .or_else(|| self.template_of(row).labels.get(key)),
         };
         match key {

@@ -102,6 +102,71 @@ async fn a_type_that_is_smaller_than_listed_costs_one_machine_even_across_a_rest
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_type_that_is_listed_as_larger_is_not_capped_by_what_its_old_nodes_report() {
+    simulate_both_versions(async |site| {
+        site.edit_template(json!({"requirements": [one_of(TYPE, &["small"])]})).await;
+        let _joiner = site.start_all().await;
+        site.pending_pod("web", "1900m").await;
+        let old = site.boot_next(&[], json!({"status": {"allocatable": {"cpu": "1800m"}}})).await;
+        site.wait_problem("InstanceTypesMatchNodes", "NodesSmallerThanListed").await;
+        site.edit_catalogue(|it| it.capacity.set("cpu", lifecycle_core::Quantity::whole(8))).await;
+        let new = site.wait_new_claim(&[&old]).await;
+        site.launched(&new).await;
+        assert_eq!(site.get_claim(&new).await["status"]["allocatable"]["cpu"], "8");
+        site.wait_true(site.version.pools, &site.tag, "InstanceTypesMatchNodes").await;
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_the_cloud_relabels_keeps_its_price_and_teaches_its_types_other_name() {
+    simulate_both_versions(async |site| {
+        let _joiner = site.start_all().await;
+        let relabel = async |node: &str| {
+            site.patch("nodes", node, &json!({"metadata": {"labels": {TYPE: "m5.large"}}})).await;
+        };
+        let old = site.on_demand_machine("old", "1500m").await;
+        relabel(&old).await;
+        let spec = json!({"containers": [container("1")], "nodeSelector": {TYPE: "m5.large"}});
+        let pod = site.pending_pod_with("picky", spec).await;
+        let new = site.wait_new_claim(&[&old]).await;
+        assert_eq!(site.type_of(&new).await, "small");
+        // Registration has put the claim's label on the Node, and the cloud has not restored its own.
+        site.boot(&new).await;
+        site.wait_round("probe").await;
+        let failure =
+            site.get_claim(&new).await["metadata"]["annotations"]["joiner/failure"].take();
+        assert_eq!((site.claims().await.len(), failure), (2, Value::Null));
+
+        for gone in [pod, site.named("probe")] {
+            site.delete("pods", &gone).await;
+        }
+        site.delete(site.version.claims, &new).await;
+        site.consolidate().await;
+        let cheaper = site.wait_new_claim(&[&old, &new]).await;
+        let ceiling =
+            &site.get_claim(&cheaper).await["metadata"]["annotations"]["joiner/price-ceiling"];
+        assert!(ceiling.is_string(), "{ceiling}");
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn launch_tries_last_an_offering_that_has_just_failed_another_claim() {
+    simulate_both_versions(async |site| {
+        let _joiner = site.start().await;
+        site.cloud.fail(Method::Create, Error::InsufficientCapacity("none".into()));
+        for (name, minutes) in [("a", 0), ("b", 2), ("c", 2)] {
+            tokio::time::sleep(Duration::from_mins(minutes)).await;
+            site.machine(name, json!({})).await;
+        }
+        let expected = ["a", "b", "b", "a"].map(|zone| format!("spot small in zone-{zone}"));
+        assert_eq!(site.asked_for(), expected);
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_node_without_network_is_still_starting() {
     simulate_both_versions(async |site| {
         let _joiner = site.start_all().await;

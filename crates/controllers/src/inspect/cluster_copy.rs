@@ -4,10 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use cluster_state::{Cached, Cluster, Kind, Object, Timeouts, Watches};
 use jiff::Timestamp;
-use lifecycle_api::{
-    ApiVersion, Claim, ClaimSpec, DaemonSet, DisruptionBudget, Key, Namespace, Node, NodeOverlay,
-    Pod, Pool, PoolState, Stage, keys, storage,
-};
+use lifecycle_api::{ApiVersion, Claim, ClaimSpec, Key, Node, Pool, Stage, keys};
 use lifecycle_core::{Meta, names};
 
 use crate::{Error, runtime::Discovery, simulation::FURTHER_KINDS};
@@ -69,27 +66,7 @@ impl ClusterCopy {
             }
         }
         let (view, mut copy) = (cluster.view(), Self::default());
-        fn wrapped<T: Cached>(
-            view: &cluster_state::View,
-            wrap: fn(Arc<T>) -> Object,
-        ) -> Vec<Object> {
-            view.all().cloned().map(wrap).collect()
-        }
-        let objects = [
-            view.pools().cloned().map(Object::Pool).collect(),
-            wrapped::<Node>(&view, Object::Node),
-            wrapped::<NodeOverlay>(&view, Object::NodeOverlay),
-            wrapped::<PoolState>(&view, Object::PoolState),
-            wrapped::<Pod>(&view, Object::Pod),
-            wrapped::<DisruptionBudget>(&view, Object::DisruptionBudget),
-            wrapped::<DaemonSet>(&view, Object::DaemonSet),
-            wrapped::<Namespace>(&view, Object::Namespace),
-            wrapped::<storage::VolumeClaim>(&view, Object::VolumeClaim),
-            wrapped::<storage::Volume>(&view, Object::Volume),
-            wrapped::<storage::StorageClass>(&view, Object::StorageClass),
-            wrapped::<storage::CsiNode>(&view, Object::CsiNode),
-        ];
-        objects.into_iter().flatten().for_each(|object| copy.put(object));
+        view.objects().for_each(|object| copy.put(object.clone()));
         Ok(copy)
     }
 
@@ -172,6 +149,8 @@ impl ClusterCopy {
                 (format!("plan://{}", node.meta.name), Vec::new());
             if let Some(pool) = pool {
                 let mut meta = Meta::named(&node.meta.name);
+                meta.labels = node.meta.labels.clone();
+                meta.labels.retain(|key, _| ![keys::NODE_POOL, keys::PROVISIONER].contains(&key));
                 meta.labels.set(pool.version.pool_label(), pool.name.as_str());
                 let mut claim = Claim::new(pool.version, meta, ClaimSpec::default());
                 claim.record_instance(&node.provider_id);

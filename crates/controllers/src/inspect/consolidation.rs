@@ -13,7 +13,8 @@ use crate::{
         has_workload, pods_of,
     },
     runtime::Snapshot,
-    simulation::{Demand, Simulation, Supply, id_of},
+    simulation::{Demand, Simulation, id_of},
+    supply::Supply,
 };
 
 /// The claim's pool and Node, if consolidation looks at it.

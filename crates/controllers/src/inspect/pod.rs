@@ -12,7 +12,8 @@ use crate::{
     hash::HashMap,
     rules::launch_backoff::LaunchBackoff,
     runtime::Snapshot,
-    simulation::{Demand, Simulation, Solution, Supply},
+    simulation::{Demand, Simulation, Solution},
+    supply::Supply,
 };
 
 /// `events` are the pod's, the oldest first.

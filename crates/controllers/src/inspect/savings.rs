@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use cluster_state::View;
-use lifecycle_api::{Catalogue, DaemonSet, Key, Node, OfferingId, Pod};
+use lifecycle_api::{Catalogue, Claim, DaemonSet, Key, Node, OfferingId, Pod};
 use lifecycle_core::Resources;
 use scheduling::consolidate::{Move, Stay, consolidate};
 use serde::Serialize;
@@ -14,10 +14,8 @@ use crate::{
     hash::HashMap,
     rules::consolidation::price,
     runtime::{Scope, Snapshot},
-    simulation::{
-        Supply,
-        fleet::{FleetSimulation, Limits},
-    },
+    simulation::fleet::{FleetSimulation, Limits},
+    supply::Supply,
 };
 
 const MAX_PASSES: usize = 50;
@@ -180,11 +178,12 @@ impl Savings {
 }
 
 pub(super) fn price_of(view: &View, supply: &Supply, node: &Node) -> Option<f64> {
-    let own = view.claim_of(node).and_then(|claim| supply.catalogues.get(&claim.pool_key()?));
+    let has_catalogue =
+        |it: &&Arc<Claim>| it.pool_key().is_some_and(|key| supply.catalogues.contains_key(&key));
     let any = || {
         supply.catalogues.values().filter_map(|it| price(it, &node.meta.labels)).reduce(f64::min)
     };
-    own.map_or_else(any, |it| price(it, &node.meta.labels))
+    view.claim_of(node).filter(has_catalogue).map_or_else(any, |it| supply.price_of(it))
 }
 
 fn describe(stay: &Stay, has_prices: bool) -> String {

@@ -7,7 +7,7 @@ use lifecycle_api::{Catalogue, Claim, Pool, keys};
 use lifecycle_core::Resources;
 use serde::{Deserialize, Serialize};
 
-use super::{consolidation, launch::launched_offering};
+use super::consolidation;
 use crate::store::Record;
 
 pub(crate) const BILL: Record<StoredBill> = Record::new(keys::BILL);
@@ -57,7 +57,7 @@ impl StoredBill {
 }
 
 fn offering_of(claim: &Claim) -> Option<String> {
-    Some(launched_offering(claim)?.to_string())
+    Some(claim.offering()?.to_string())
 }
 
 #[derive(Debug, Default, Serialize)]

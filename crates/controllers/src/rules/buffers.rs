@@ -48,13 +48,13 @@ pub(crate) fn id_of(buffer: &CapacityBuffer) -> String {
 }
 
 /// Whether the claim was made for buffers, and has not been judged yet.
-pub(crate) fn is_on_trial(claim: &Claim) -> bool {
+pub(crate) fn outcome_pending(claim: &Claim) -> bool {
     planned_pods::of(claim).any(|id| id.starts_with(ID_PREFIX))
 }
 
 /// How long new room must last to count as a success. It outlasts the time for which a new Node's
 /// undeclared taints are overlooked.
-pub(crate) fn trial_period(settings: &Settings) -> Duration {
+pub(crate) fn outcome_period(settings: &Settings) -> Duration {
     settings.scheduling_timeout.saturating_mul(2)
 }
 
@@ -62,7 +62,7 @@ pub(crate) fn trial_period(settings: &Settings) -> Duration {
 pub(crate) fn waiting(at: Snapshot<'_>) -> Vec<String> {
     let waiting = at.view.all::<CapacityBuffer>().filter(|it| {
         let since = it.status.conditions.true_since(CapacityBuffer::PROVISIONED);
-        since.is_none_or(|since| age(since, at.now) < trial_period(at.settings))
+        since.is_none_or(|since| age(since, at.now) < outcome_period(at.settings))
     });
     waiting.map(|it| id_of(it)).collect()
 }

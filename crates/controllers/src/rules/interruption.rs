@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use lifecycle_api::{Claim, OfferingId, keys};
 use serde::{Deserialize, Serialize};
 
-use super::{launch::launched_offering, pods_of};
+use super::pods_of;
 use crate::{runtime::age, store::Record};
 
 /// From this long before the deadline, no budget and no protection holds up the replacement.
@@ -70,7 +70,5 @@ pub(crate) fn is_imminent(claim: &Claim, now: Timestamp) -> bool {
 
 /// The claim's offering, if the cloud is reclaiming that capacity.
 pub(crate) fn reclaimed_offering(claim: &Claim) -> Option<OfferingId> {
-    Notice::of(claim)
-        .filter(|it| it.kind == InterruptionKind::Spot)
-        .and_then(|_| launched_offering(claim))
+    Notice::of(claim).filter(|it| it.kind == InterruptionKind::Spot).and_then(|_| claim.offering())
 }

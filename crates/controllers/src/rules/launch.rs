@@ -7,9 +7,11 @@ use jiff::Timestamp;
 use lifecycle_api::{
     ApiVersion, Catalogue, Choice, Claim, InstanceType, Offering, OfferingId, Stage, keys,
 };
-use lifecycle_core::{Labels, Requirements, names};
+use lifecycle_core::{Labels, Requirements, Resources, names};
 
 use crate::store::{Record, clamp};
+
+const LISTED_CAPACITY: Record<Resources> = Record::new(keys::LISTED_CAPACITY);
 
 /// The meaning of `joiner/launch-attempt`, which depends on whether the claim names an instance.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -40,11 +42,14 @@ pub(crate) fn tried_offering(claim: &Claim) -> Option<OfferingId> {
     Record::new(keys::OFFERING).on(&claim.meta).ok()
 }
 
-/// The offering that the claim's instance was launched from.
-pub(crate) fn launched_offering(claim: &Claim) -> Option<OfferingId> {
-    let label = |key| claim.meta.labels.get(key).filter(|_| claim.has_reached(Stage::Launched));
-    let zone = label(names::ZONE).unwrap_or_default();
-    Some(OfferingId::new(label(names::INSTANCE_TYPE)?, zone, label(keys::CAPACITY_TYPE)?))
+/// The capacity that the catalogue gave the claim's type when it was launched.
+pub(crate) fn listed_capacity(claim: &Claim) -> Resources {
+    LISTED_CAPACITY.on(&claim.meta).ok().unwrap_or_else(|| claim.status.capacity.clone())
+}
+
+/// Whether the two agree on each resource that both name.
+pub(crate) fn is_same_size(one: &Resources, other: &Resources) -> bool {
+    one.entries().all(|(name, amount)| other.value(name).is_none_or(|it| it == amount))
 }
 
 /// The offerings that launch tries only after all others, because earlier claims failed on them.
@@ -108,11 +113,14 @@ pub(crate) fn record_launch(
         labels.set(key, value.as_str());
     }
     labels.overlay(&instance.labels);
-    super::template_metadata::disown(claim, &labels);
+    super::template_metadata::exclude_provider_labels(claim, &labels);
     labels.overlay(&own_labels(claim, catalogue));
     claim.meta.labels = labels;
     claim.meta.annotations.overlay(&instance.annotations);
 
+    if !is_same_size(&sized.capacity, &instance.capacity) {
+        LISTED_CAPACITY.set(&mut claim.meta, Some(&sized.capacity));
+    }
     sized.capacity.overlay(&instance.capacity);
     claim.status.allocatable = sized.allocatable().normalized();
     claim.status.capacity = sized.capacity.normalized();

@@ -4,7 +4,6 @@ pub(crate) mod bill;
 pub(crate) mod blockers;
 pub(crate) mod budget;
 pub(crate) mod buffers;
-pub(crate) mod catalogue;
 pub(crate) mod cloud_labels;
 pub(crate) mod consolidation;
 pub(crate) mod controls;
@@ -21,7 +20,6 @@ pub(crate) mod pause;
 pub(crate) mod planned_pods;
 pub(crate) mod pool_conditions;
 pub(crate) mod replacement;
-pub(crate) mod stock;
 pub(crate) mod template_metadata;
 pub(crate) mod volumes;
 

@@ -15,8 +15,19 @@ pub(crate) fn id_of(pod: &Pod) -> &str {
     pod.meta.uid.get(..13).unwrap_or(&pod.meta.uid)
 }
 
-pub(crate) fn is_open(claim: &Claim) -> bool {
+pub(crate) fn outcome_pending(claim: &Claim) -> bool {
     claim.meta.annotations.contains(keys::PLANNED_PODS)
+}
+
+/// Whether the claim is being deleted, or launch has given it up.
+pub(crate) fn is_ending(claim: &Claim) -> bool {
+    claim.meta.is_deleting() || claim.meta.annotations.contains(keys::FAILURE)
+}
+
+/// Setting such a claim's offerings aside is enough, so its pool's others can be tried at once.
+pub(crate) fn is_sold_out(claim: &Claim) -> bool {
+    claim.meta.annotations.get(keys::FAILURE) == Some("insufficient_capacity")
+        && claim.meta.annotations.contains(keys::UNAVAILABLE)
 }
 
 /// Whether the claim was of no use to its pods, and its node is still there and empty.

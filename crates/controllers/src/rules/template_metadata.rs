@@ -37,7 +37,7 @@ pub(crate) fn record(claim: &mut Claim, pool: &Pool) {
 }
 
 /// Notes that the provider sets these labels too. They describe the machine, so no edit changes them.
-pub(crate) fn disown(claim: &mut Claim, of_machine: &Labels) {
+pub(crate) fn exclude_provider_labels(claim: &mut Claim, of_machine: &Labels) {
     if let Some(mut stored) = KEYS.on(&claim.meta).ok() {
         stored.labels.retain(|key| !of_machine.contains(key));
         KEYS.set(&mut claim.meta, Some(&stored));

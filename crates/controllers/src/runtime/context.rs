@@ -8,7 +8,7 @@ use lifecycle_api::{ApiVersion, Claim, Key};
 use parking_lot::Mutex;
 
 use super::{Api, Cloud, Decision, Event, Events, Scope, Snapshot, whole_versions};
-use crate::{Settings, clock, hash::HashMap};
+use crate::{Settings, clock, hash::HashMap, supply::Catalogues};
 
 #[derive(Clone)]
 pub(crate) struct Context {
@@ -20,6 +20,7 @@ pub(crate) struct Context {
     pub(crate) scope: Arc<Scope>,
     pub(crate) hooks: Vec<Arc<dyn RegistrationHook>>,
     pub(crate) cloud: Option<Cloud>,
+    pub(crate) catalogues: Arc<Catalogues>,
     /// The kinds that its controllers read, whether or not their CRDs are installed.
     pub(crate) kinds: Vec<Kind>,
     /// The kinds that any controller of this process reads.

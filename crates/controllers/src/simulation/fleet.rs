@@ -5,7 +5,7 @@ use std::sync::Arc;
 use lifecycle_api::{Claim, Key, Node, Pool};
 use scheduling::consolidate::{Candidate, Fleet, Policy, disruption_cost};
 
-use super::{Demand, PlanIndex, Simulation, Supply};
+use super::{Demand, PlanIndex, Simulation};
 use crate::{
     hash::HashMap,
     rules::{
@@ -15,6 +15,7 @@ use crate::{
         replacement::{awaited, needs_replacement},
     },
     runtime::Snapshot,
+    supply::Supply,
 };
 
 /// What the caller knows besides the cache.
@@ -66,8 +67,7 @@ impl FleetSimulation {
             let Some((pool, pool_hold)) = claim.pool_key().and_then(|key| pools.get(&key)) else {
                 continue;
             };
-            let catalogue = supply.catalogues.get(&pool.key());
-            let price = catalogue.and_then(|it| consolidation::price(it, &node.labels));
+            let price = supply.price_of(claim);
             let total = totals.entry(pool.key()).or_default();
             *total = (total.0 + price.unwrap_or(0.0), total.1 + disruption_cost(&node.pods));
 

@@ -6,13 +6,10 @@ pub(crate) mod fleet;
 mod nodes;
 pub(crate) mod room;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use cluster_state::{Cached, Kind, View};
-use lifecycle_api::{Catalogue, Claim, DaemonSet, Key, OfferingId, Pod, Pool, Stage};
+use lifecycle_api::{Claim, DaemonSet, Key, Pod, Pool, Stage};
 use scheduling::{PendingPod, Plan, PoolSupply, Problem, Reason};
 
 pub(crate) use self::{demand::Demand, nodes::id_of};
@@ -20,11 +17,11 @@ use crate::{
     Error,
     hash::{HashMap, HashSet},
     rules::{
-        limits::Usage,
-        planned_pods::{is_open, undeclared_taints},
+        planned_pods::{outcome_pending, undeclared_taints},
         replacement::goes_regardless,
     },
     runtime::{Snapshot, time_left},
+    supply::Supply,
 };
 
 /// The kinds that a simulation reads besides claims, pools, Nodes, pods and their budgets.
@@ -36,35 +33,6 @@ pub(crate) const FURTHER_KINDS: [Kind; 6] = [
     Kind::StorageClass,
     Kind::CsiNode,
 ];
-
-/// What the pools can launch.
-#[derive(Default)]
-pub(crate) struct Supply {
-    /// Each pool's latest catalogue. It also sizes the pool's unlaunched claims.
-    pub(crate) catalogues: HashMap<Key, Catalogue>,
-    /// The pools that may not launch now, each with the reason.
-    pub(crate) excluded: HashMap<Key, String>,
-    pub(crate) set_aside: BTreeSet<OfferingId>,
-    /// How many claims may exist although the cache lacks them. Their pools are excluded.
-    pub(crate) unconfirmed: usize,
-}
-
-impl Supply {
-    /// The catalogue of a pool that may launch now, or why it may not.
-    pub(crate) fn usable(&self, pool: &Pool) -> Result<&Catalogue, &str> {
-        match self.excluded.get(&pool.key()) {
-            _ if pool.meta.is_deleting() => Err("it is being deleted"),
-            Some(why) => Err(why),
-            None => self.catalogues.get(&pool.key()).ok_or("its instance types are not known yet"),
-        }
-    }
-
-    pub(crate) fn usage(&self, Snapshot { view, scope, .. }: Snapshot<'_>) -> Usage {
-        let mut usage = Usage::count(view, scope, |key| self.catalogues.get(key).cloned());
-        usage.nodes += self.unconfirmed;
-        usage
-    }
-}
 
 /// What the indices and keys in a plan refer to.
 #[derive(Default)]
@@ -112,9 +80,9 @@ impl Simulation {
     pub(crate) fn new(snapshot: Snapshot<'_>, supply: &Supply, demand: Demand) -> Self {
         let (mut problem, mut index) = (Problem::default(), PlanIndex::default());
         let mut members = nodes::members(snapshot.view, |key| supply.catalogues.get(key).cloned());
-        let (attach_limits, usage) =
-            (nodes::share_attach_limits(&mut members), supply.usage(snapshot));
-        for nodes::Member { node, claim } in members {
+        let attach_limits = nodes::share_attach_limits(&mut members);
+        let usage = supply.usage(snapshot);
+        for nodes::Member { node, claim, .. } in members {
             index.nodes.push((node.id.clone(), claim));
             problem.nodes.push(node);
         }
@@ -159,7 +127,7 @@ impl Simulation {
             let is_late =
                 |since| time_left(since, at.settings.scheduling_timeout, at.now).is_none();
             let Some(claim) = claim.as_ref().filter(|claim| {
-                is_open(claim) && !claim.reached_at(Stage::Initialized).is_some_and(is_late)
+                outcome_pending(claim) && !claim.reached_at(Stage::Initialized).is_some_and(is_late)
             }) else {
                 continue;
             };

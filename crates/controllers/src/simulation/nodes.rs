@@ -9,7 +9,7 @@ use scheduling::{AttachLimits, ExistingNode};
 
 use crate::rules::{
     launch::{own_labels, suitable_offerings},
-    planned_pods::is_open,
+    planned_pods::outcome_pending,
 };
 
 /// What the solver calls a claim's node, before and after it has a Node.
@@ -21,6 +21,24 @@ pub(crate) fn id_of(claim: &Key) -> String {
 pub(super) struct Member {
     pub(super) node: ExistingNode,
     pub(super) claim: Option<Arc<Claim>>,
+    /// Its type's name in the catalogue. The cloud may label the Node with another.
+    instance_type: Option<String>,
+}
+
+impl Member {
+    fn new(node: ExistingNode, claim: Option<&Arc<Claim>>) -> Self {
+        let bought = claim.and_then(|it| it.meta.labels.get(names::INSTANCE_TYPE));
+        let instance_type = bought.or(node.labels.get(names::INSTANCE_TYPE)).map(String::from);
+        Self { node, claim: claim.cloned(), instance_type }
+    }
+
+    /// The cloud may take minutes to restore its own name for the type on a new Node.
+    fn expect_relabelling(&mut self, catalogue: &Catalogue) {
+        let known = self.instance_type.as_ref().and_then(|name| catalogue.get(name));
+        if let Some(label) = known.and_then(|it| it.relabelled_as.as_deref()) {
+            self.node.labels.set(names::INSTANCE_TYPE, label);
+        }
+    }
 }
 
 /// Every node, by ID.
@@ -30,7 +48,7 @@ pub(super) fn members(
 ) -> Vec<Member> {
     let unclaimed = view.all::<Node>().filter(|node| view.claim_of(node).is_none());
     let mut members: Vec<_> =
-        unclaimed.map(|node| Member { node: current(view, node), claim: None }).collect();
+        unclaimed.map(|node| Member::new(current(view, node), None)).collect();
     for claim in view.claims() {
         let node = view.nodes_of(claim).find(|node| node.meta.name == claim.status.node_name);
         let node = node.or_else(|| view.nodes_of(claim).next());
@@ -41,13 +59,17 @@ pub(super) fn members(
             None if claim.meta.is_deleting() => None,
             // An open claim always stays in the plan. Otherwise its pods would get another claim,
             // and no failure would be counted.
-            None if claim.has_reached(Stage::Registered) && !is_open(claim) => None,
+            None if claim.has_reached(Stage::Registered) && !outcome_pending(claim) => None,
             None => Some(once_initialized(claim, expected(claim, catalogue()))),
         };
         members.extend(described.map(|mut node| {
             node.id = id_of(&claim.key());
             node.takes_pods &= !claim.is_leaving();
-            Member { node, claim: Some(claim.clone()) }
+            let mut member = Member::new(node, Some(claim));
+            if !member.node.is_initialized || outcome_pending(claim) {
+                catalogue().inspect(|it| member.expect_relabelling(it));
+            }
+            member
         }));
     }
     members.sort_by(|a, b| a.node.id.cmp(&b.node.id));
@@ -121,15 +143,41 @@ fn attach_limits(view: &View, node: &str) -> AttachLimits {
 /// Takes the attach limits of each instance type from the nodes that run it, and gives them to
 /// the nodes that cannot state theirs yet.
 pub(super) fn share_attach_limits(members: &mut [Member]) -> BTreeMap<String, AttachLimits> {
-    let type_of = |node: &ExistingNode| node.labels.get(names::INSTANCE_TYPE).map(String::from);
-    let known = members.iter().filter(|member| !member.node.attach_limits.is_empty());
-    let by_type: BTreeMap<_, _> =
-        known.filter_map(|m| Some((type_of(&m.node)?, m.node.attach_limits.clone()))).collect();
-    for Member { node, .. } in
-        members.iter_mut().filter(|m| !m.node.is_initialized && m.node.attach_limits.is_empty())
+    let known = members.iter().filter(|it| !it.node.attach_limits.is_empty());
+    let by_type: BTreeMap<_, _> = known
+        .filter_map(|it| Some((it.instance_type.clone()?, it.node.attach_limits.clone())))
+        .collect();
+    for Member { node, instance_type, .. } in
+        members.iter_mut().filter(|it| !it.node.is_initialized && it.node.attach_limits.is_empty())
     {
         node.attach_limits =
-            type_of(node).and_then(|name| by_type.get(&name)).cloned().unwrap_or_default();
+            instance_type.as_ref().and_then(|name| by_type.get(name)).cloned().unwrap_or_default();
     }
     by_type
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn attach_limits_are_learnt_under_the_type_that_was_bought() {
+        let relabelled = json!({"metadata": {"labels": {names::INSTANCE_TYPE: "m5.large"}}});
+        let drivers = json!([{"name": "disks", "nodeID": "a", "allocatable": {"count": 25}}]);
+        let fixture = Fixture::new([
+            claim_at(Stage::Initialized, "a", json!({})),
+            node("a", relabelled),
+            json!({"kind": "CSINode", "metadata": {"name": "a"}, "spec": {"drivers": drivers}}),
+            claim("b", json!({})),
+        ]);
+        let listed = catalogue().map_types(|it| it.relabelled_as = Some("m5.large".into()));
+        let mut members = members(&fixture.cluster.view(), |_| Some(listed.clone()));
+        assert_eq!(json!(share_attach_limits(&mut members)), json!({"small": {"disks": 25}}));
+        let new = &members[1].node;
+        assert_eq!(json!(new.attach_limits), json!({"disks": 25}));
+        assert_eq!(new.labels.get(names::INSTANCE_TYPE), Some("m5.large"));
+    }
 }

@@ -6,18 +6,19 @@ use lifecycle_api::{Pod, keys};
 use lifecycle_core::{Toleration, TolerationOperator};
 use scheduling::{NewNode, PendingPod, Problem, solve};
 
-use super::{Demand, PlanIndex, Simulation, Supply};
+use super::{Demand, PlanIndex, Simulation};
 use crate::{
     hash::HashMap,
     rules::buffers::{Room, room_of},
     runtime::Snapshot,
+    supply::Supply,
 };
 
 /// How many nodes one packing tries to free. Each try is a solve.
 const PACKING_TRIES: usize = 8;
 
 /// What one buffer asks for.
-pub(crate) struct Wish {
+pub(crate) struct BufferDemand {
     /// The buffer's `namespace/name`.
     pub(crate) path: String,
     /// Its [ID](crate::rules::buffers::id_of).
@@ -31,7 +32,7 @@ pub(crate) struct Wish {
 /// One pod of a buffer.
 #[derive(Clone)]
 struct Chunk {
-    wish: usize,
+    buffer_demand: usize,
     pod: Arc<Pod>,
     /// An index into the problem's nodes.
     node: Option<usize>,
@@ -39,14 +40,14 @@ struct Chunk {
 
 pub(crate) struct RoomSimulation {
     simulation: Simulation,
-    wishes: Vec<Wish>,
+    buffer_demands: Vec<BufferDemand>,
     chunks: Vec<Chunk>,
 }
 
 #[derive(Default)]
 pub(crate) struct RoomPlan {
     pub(crate) index: PlanIndex,
-    pub(crate) wishes: Vec<Wish>,
+    pub(crate) buffer_demands: Vec<BufferDemand>,
     /// The room on each node of the index.
     pub(crate) rooms: Vec<Room>,
     /// Whether each node of the index has real pods, or is about to.
@@ -56,7 +57,7 @@ pub(crate) struct RoomPlan {
     pub(crate) causes: BTreeMap<String, String>,
 }
 
-impl Wish {
+impl BufferDemand {
     fn pods(&self) -> impl Iterator<Item = Arc<Pod>> {
         let mut pod = Pod::clone(&self.template);
         // Volumes are made for the real pods, and the taint is only there during a move.
@@ -83,7 +84,7 @@ impl RoomSimulation {
         at: Snapshot<'_>,
         supply: &Supply,
         hints: &HashMap<String, String>,
-        wishes: Vec<Wish>,
+        buffer_demands: Vec<BufferDemand>,
     ) -> Self {
         let mut demand = Demand::all(at);
         for (it, _) in &mut demand.pods {
@@ -100,18 +101,21 @@ impl RoomSimulation {
             }
         }
         let mut chunks = Vec::new();
-        for (wish, it) in wishes.iter().enumerate() {
+        for (buffer_demand, it) in buffer_demands.iter().enumerate() {
             let held = stored.remove(&it.path).unwrap_or_default().into_iter();
             let mut nodes = held.flat_map(|(node, count)| std::iter::repeat_n(node, count));
-            chunks.extend(it.pods().map(|pod| Chunk { wish, pod, node: nodes.next() }));
+            chunks.extend(it.pods().map(|pod| Chunk { buffer_demand, pod, node: nodes.next() }));
         }
-        Self { simulation, wishes, chunks }
+        Self { simulation, buffer_demands, chunks }
     }
 
     /// Room stays where it is for as long as it fits there, unless `packs` can free a node.
     pub(crate) fn solve(self, packs: bool) -> RoomPlan {
-        let Self { simulation: Simulation { mut problem, index, demand, .. }, wishes, chunks } =
-            self;
+        let Self {
+            simulation: Simulation { mut problem, index, demand, .. },
+            buffer_demands,
+            chunks,
+        } = self;
         let pools = std::mem::take(&mut problem.pools);
         problem.pods = demand.pods.into_iter().map(|(pod, _)| pod).collect();
         for it in solve(&problem).placements {
@@ -129,8 +133,8 @@ impl RoomSimulation {
 
         let (mut rooms, mut causes) = (vec![Room::new(); is_used.len()], BTreeMap::new());
         let mut missing = Vec::new();
-        for Chunk { wish, pod, node } in chunks {
-            let Wish { path, wait, .. } = &wishes[wish];
+        for Chunk { buffer_demand, pod, node } in chunks {
+            let BufferDemand { path, wait, .. } = &buffer_demands[buffer_demand];
             match (node, wait) {
                 (Some(node), _) => {
                     problem.nodes[node].pods.push(pod);
@@ -155,7 +159,7 @@ impl RoomSimulation {
             (node, room)
         };
         let new_nodes = plan.new_nodes.into_iter().map(with_room).collect();
-        RoomPlan { index, wishes, rooms, is_used, new_nodes, causes }
+        RoomPlan { index, buffer_demands, rooms, is_used, new_nodes, causes }
     }
 }
 

@@ -26,9 +26,9 @@ use crate::{
         disruption::preview::{Verdict, verdict},
         provisioning::static_pools::resizes,
     },
-    rules::{blockers, budget::BudgetUsage, catalogue::corrected, limits, pods_of},
+    rules::{blockers, budget::BudgetUsage, limits, pods_of},
     runtime::{Discovery, Scope, Snapshot},
-    simulation::Supply,
+    supply::{Supply, corrections::Corrected},
 };
 
 /// A cluster, with a catalogue for each of its pools.
@@ -89,8 +89,11 @@ impl Fleet<'_> {
     fn load(&self, claims: &[Arc<Claim>]) -> (Cluster, Supply) {
         let cluster = self.copy.cache();
         claims.iter().for_each(|claim| cluster.observe(Object::Claim(claim.clone())));
-        let real =
-            |(key, listed): (&Key, _)| (key.clone(), corrected(&cluster.view(), key, listed));
+        let real = |(key, listed): (&Key, _)| {
+            let view = cluster.view();
+            let real = view.pool(key).map(|pool| Corrected::new(&view, pool, listed).real);
+            (key.clone(), real.unwrap_or_else(|| Catalogue::clone(listed)))
+        };
         let mut supply =
             Supply { catalogues: self.catalogues.iter().map(real).collect(), ..Supply::default() };
         for pool in self.copy.pools().iter().filter(|pool| pool.validate().is_err()) {

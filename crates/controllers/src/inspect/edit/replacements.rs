@@ -11,7 +11,8 @@ use crate::{
     hash::{HashMap, HashSet},
     rules::{delete_first, limits::Usage, pods_of, replacement::goes_regardless},
     runtime::Snapshot,
-    simulation::{Demand, Simulation, Supply, id_of},
+    simulation::{Demand, Simulation, id_of},
+    supply::Supply,
 };
 
 /// How many nodes are each planned alone. The others are judged as if they all went at once.

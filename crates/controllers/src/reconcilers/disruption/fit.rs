@@ -12,7 +12,8 @@ use super::command::Command;
 use crate::{
     hash::{HashMap, HashSet},
     runtime::{Snapshot, time_left},
-    simulation::{Demand, Simulation, Solution, Supply, id_of},
+    simulation::{Demand, Simulation, Solution, id_of},
+    supply::Supply,
 };
 
 /// A plan is made from a snapshot that may be this much older than its command.

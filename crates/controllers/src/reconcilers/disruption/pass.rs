@@ -18,7 +18,8 @@ use crate::{
     Error,
     hash::HashMap,
     runtime::{Requeue, Snapshot, report},
-    simulation::{Demand, Simulation, Supply},
+    simulation::{Demand, Simulation},
+    supply::Supply,
 };
 
 /// No watch event marks the end of a back-off or of a budget's window, so they are polled.

@@ -17,7 +17,7 @@ use crate::{
     hash::{HashMap, HashSet},
     rules::{
         blockers, budget,
-        consolidation::{delay, min_saving, price},
+        consolidation::{delay, min_saving},
         delete_first,
         generations::is_edited,
         has_workload,
@@ -27,7 +27,7 @@ use crate::{
         replacement::{goes_regardless, replacements_of},
     },
     runtime::{Decision, Snapshot, stored_time_left, time_left},
-    simulation::Supply,
+    supply::Supply,
 };
 
 /// Provisioning answers within one batch, so no answer after this long means that it is not running.
@@ -450,8 +450,7 @@ impl<'a> Progress<'a> {
         let priced = |claim: &Claim| {
             let found = claim.pool_key().and_then(|key| {
                 let share = min_saving(view.pool(&key)?, settings).unwrap_or(settings.min_saving);
-                let labels = &only_node(view, claim)?.meta.labels;
-                Some((price(supply.catalogues.get(&key)?, labels)?, share))
+                Some((supply.price_of(claim)?, share))
             });
             match found {
                 Some(found) => ControlFlow::Continue(found),

@@ -1,10 +1,10 @@
 //! Decides how a claim gets its instance: a new one, a linked one, or one from an earlier attempt.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use cloudprovider::{CreateRequest, Error as CloudError, Instance, InstanceState, LaunchContext};
 use jiff::Timestamp;
-use lifecycle_api::{ApiVersion, Catalogue, Choice, Claim, Stage, keys};
+use lifecycle_api::{ApiVersion, Catalogue, Choice, Claim, OfferingId, Stage, keys};
 use lifecycle_core::{ConditionStatus, Labels, names, text};
 use serde_json::json;
 
@@ -31,6 +31,8 @@ pub(super) struct Observed {
     pub(super) backoff: Option<Duration>,
     pub(super) lookup: Option<Lookup>,
     pub(super) catalogue: Option<Catalogue>,
+    /// The offerings that have just failed other claims.
+    pub(super) unavailable: BTreeSet<OfferingId>,
     pub(super) launch_annotations: Labels,
     pub(super) created: Option<(Box<CreateRequest>, Result<Instance, Error>)>,
     pub(super) has_read_nodes: bool,
@@ -234,7 +236,9 @@ impl Decider<'_> {
                 && (failed.is_empty() || !failed.contains(&it.id()))
         };
         // A call of unknown outcome is repeated as it was. Among equals the cheapest comes first.
-        let (unsettled, avoided) = (previous.and(tried_offering(claim)), avoided_offerings(claim));
+        let unsettled = previous.and(tried_offering(claim));
+        let mut avoided = self.seen.unavailable.clone();
+        avoided.extend(avoided_offerings(claim));
         let rank = |it: &Choice<'_>| {
             let is_other = unsettled.as_ref().is_some_and(|id| *id != it.id());
             (is_other, !avoided.is_empty() && avoided.contains(&it.id()))

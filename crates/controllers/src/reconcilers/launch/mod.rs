@@ -15,8 +15,8 @@ use lifecycle_core::Patch;
 use self::decide::{Action, Observed};
 use crate::{
     Controller, Error,
-    rules::catalogue::corrected,
     runtime::{Backoff, ClaimStep, ClaimUpdate, Cloud, Slot, definition::*},
+    supply::Purpose,
 };
 
 pub(crate) static DEF: ControllerDef = ControllerDef {
@@ -129,11 +129,9 @@ impl Launch {
                 seen.lookup = Some(cloud.look_up(&cloud.info.instance_of(&update.claim)).await?);
             }
             Action::GetCatalogue => {
-                let listed = cloud.catalogue(&seen.launch).await?;
-                seen.catalogue = Some(match update.claim.pool_key() {
-                    Some(pool) => corrected(&update.context.cluster.view(), &pool, &listed),
-                    None => listed,
-                });
+                let catalogues = &update.context.catalogues;
+                seen.catalogue = Some(catalogues.fetch(cloud, &seen.launch).await?);
+                seen.unavailable = catalogues.unavailable.offerings(Purpose::Capacity);
                 seen.launch_annotations = cloud.launch_annotations(&seen.launch)?;
             }
             Action::ReadNodes => {

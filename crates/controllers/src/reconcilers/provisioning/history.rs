@@ -1,31 +1,26 @@
-//! What provisioning remembers between rounds: which offerings have run out, how claims have ended,
-//! and which writes are outstanding.
+//! What provisioning remembers between rounds: how claims have ended, and which writes are
+//! outstanding.
 //!
 //! Most of it is read from changes of the claims, so it works when launch is another process.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, VecDeque},
     sync::Arc,
-    time::Duration,
 };
 
 use cluster_state::{Change, Object};
-use lifecycle_api::{Claim, Key, OfferingId, Stage, keys};
+use lifecycle_api::{Claim, Key, Stage, keys};
 use parking_lot::Mutex;
-use tokio::time::Instant;
 
-use super::{outcomes::is_sold_out, writes::Unconfirmed};
+use super::new_claim::Unconfirmed;
 use crate::{
     hash::HashMap,
     rules::{
-        interruption::reclaimed_offering,
-        launch::launched_offering,
-        planned_pods::{PODS_NOT_SCHEDULED, is_open},
+        planned_pods::{PODS_NOT_SCHEDULED, is_sold_out, outcome_pending},
         replacement::CALLED_OFF,
     },
 };
 
-const SET_ASIDE_FOR: Duration = Duration::from_mins(3);
 const OUTCOMES_KEPT: usize = 4;
 
 /// Whether one claim registered.
@@ -38,7 +33,6 @@ pub(super) enum Outcome {
 
 #[derive(Default)]
 pub(super) struct History {
-    set_aside: Mutex<HashMap<OfferingId, Instant>>,
     /// The latest outcomes by pool UID, the newest last.
     outcomes: Mutex<HashMap<String, VecDeque<Outcome>>>,
     /// The claims that have ended since the last round. The cache may no longer have them.
@@ -50,7 +44,9 @@ impl History {
     pub(super) fn observe(&self, change: &Change) {
         match (&change.before, &change.after) {
             (Some(Object::Claim(old)), Some(Object::Claim(new))) => self.observe_claim(old, new),
-            (Some(Object::Claim(old)), None) => self.observe_release(old),
+            (Some(Object::Claim(old)), None) if outcome_pending(old) => {
+                self.note_ended(old.clone())
+            }
             (Some(Object::Pool(old)), Some(new))
                 if new.meta().generation == old.meta.generation => {}
             (Some(Object::Pool(old)), _) => self.forget_outcomes(&old.meta.uid),
@@ -58,31 +54,12 @@ impl History {
         }
     }
 
-    fn observe_release(&self, claim: &Arc<Claim>) {
-        if let Some(id) = launched_offering(claim).filter(|_| reclaimed_offering(claim).is_none()) {
-            self.set_aside.lock().remove(&id);
-        }
-        if is_open(claim) {
-            self.note_ended(claim.clone());
-        }
-    }
-
     fn observe_claim(&self, old: &Claim, new: &Arc<Claim>) {
-        let has_new = |key| {
-            new.meta
-                .annotations
-                .get(key)
-                .filter(|value| old.meta.annotations.get(key) != Some(value))
-        };
-        let sold_out = has_new(keys::UNAVAILABLE).map(|_| new.unavailable_offerings());
-        let reclaimed = has_new(keys::INTERRUPTION).and_then(|_| reclaimed_offering(new));
-        for id in sold_out.into_iter().flatten().chain(reclaimed) {
-            self.set_aside.lock().insert(id, Instant::now() + SET_ASIDE_FOR);
-        }
         if new.has_reached(Stage::Registered) && !old.has_reached(Stage::Registered) {
             self.record(new, Outcome::Registered);
         }
-        let Some(failure) = has_new(keys::FAILURE) else { return };
+        let [before, failure] = [old, new].map(|it| it.meta.annotations.get(keys::FAILURE));
+        let Some(failure) = failure.filter(|_| failure != before) else { return };
         if [PODS_NOT_SCHEDULED, CALLED_OFF].contains(&failure) || is_sold_out(new) {
             return;
         }
@@ -134,12 +111,6 @@ impl History {
         let mut all = self.unconfirmed.lock();
         all.remove(claim);
         all.extend(state.map(|it| (claim.clone(), it)));
-    }
-
-    pub(super) fn set_aside(&self) -> BTreeSet<OfferingId> {
-        let mut all = self.set_aside.lock();
-        all.retain(|_, until| *until > Instant::now());
-        all.keys().cloned().collect()
     }
 
     pub(super) fn forget_outcomes(&self, pool_uid: &str) {

@@ -2,17 +2,16 @@
 //! in rounds. Only one round runs at a time, so the pools' limits are never exceeded.
 
 mod batch;
-mod billing;
 mod buffers;
-mod conditions;
 mod gauges;
 mod history;
 mod moves;
+mod new_claim;
 mod outcomes;
-mod overlays;
 mod placement;
 mod pools;
 mod round;
+mod state;
 pub(crate) mod static_pools;
 #[cfg(test)]
 mod tests;
@@ -21,7 +20,7 @@ mod writes;
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use cluster_state::{Cached, Change, Kind, Object, View};
-use futures::{FutureExt, future::try_join_all};
+use futures::FutureExt;
 use lifecycle_api::{ApiVersion, Claim, PoolState, Stage, keys};
 use tokio::time::Instant;
 
@@ -31,13 +30,15 @@ use self::{
     history::History,
     placement::Placement,
     pools::Pools,
-    round::{Action, Observed, Pods},
+    round::Action,
+    state::{Pods, Progress, RoundState},
     writes::{RETRY, Writer},
 };
 use crate::{
     Controller, Error, clock,
     hash::HashSet,
     runtime::{Cloud, Context, Requeue, definition::*, metrics, report, run_all},
+    supply::corrections::is_in_conflict,
 };
 
 pub(crate) static DEF: ControllerDef = ControllerDef {
@@ -119,9 +120,9 @@ async fn run(context: &Context, cloud: Cloud) -> Infallible {
     let writer = Writer::new(context, &history, &batcher);
     let templates = &Templates::default();
     let rounds = async {
-        let (history, pools, writer) = (&*history, &pools, &writer);
+        let (history, writer) = (&*history, &writer);
         let mut rounds =
-            Rounds { context, history, pools, writer, templates, seen: Observed::default() };
+            Rounds { context, history, writer, templates, seen: RoundState::default() };
         let mut pause = Some(Duration::ZERO);
         loop {
             batcher.next(pause, &context.settings).await;
@@ -143,21 +144,15 @@ async fn run(context: &Context, cloud: Cloud) -> Infallible {
 struct Rounds<'a> {
     context: &'a Context,
     history: &'a History,
-    pools: &'a Pools<'a>,
     writer: &'a Writer<'a>,
     templates: &'a Templates,
-    seen: Observed,
+    seen: RoundState,
 }
 
 impl Rounds<'_> {
     async fn run(&mut self) -> Result<Requeue, Error> {
-        let Self { context, history, pools, writer, seen, .. } = self;
+        let Self { context, history, writer, templates, seen } = self;
         seen.next_round();
-        let listed = |key: &_| pools.listed(key).map(|(catalogue, _)| catalogue);
-        for (stored, wanted) in context.snapshot(|at| overlays::conditions(at, listed)) {
-            let written = context.api.update_overlay_status(&stored, &wanted).await;
-            writer.check(&stored.meta.name, written);
-        }
         let (mut requeue, mut unplaced) = (Requeue::Never, 0);
         loop {
             seen.name_seed = fastrand::u64(..);
@@ -167,7 +162,7 @@ impl Rounds<'_> {
                     seen.ended = history.take_ended();
                     seen.forget_closed(at.view);
                 }
-                round::decide(at, &pools.supply(at, seen), seen)
+                round::decide(at, &seen.supply(at, context, history), seen)
             });
             requeue.merge(decision.requeue);
             match decision.action {
@@ -177,21 +172,18 @@ impl Rounds<'_> {
                 }
                 Some(Action::ListPools) => {
                     context.refresh_pools(ApiVersion::V1).await?;
-                    (seen.has_listed_pools, seen.has_all_claims) = (true, false);
+                    (seen.progress, seen.has_all_claims) = (Progress::ListedPools, false);
                 }
-                Some(Action::ListClaims) => {
-                    list_claims(context).await?;
-                    seen.has_all_claims = true;
-                }
+                Some(Action::ListClaims) => seen.list_claims(context).await?,
                 Some(Action::Resize(writes)) => {
                     // A claim that is deleted as surplus has not failed.
                     seen.closed.extend(writes.delete.iter().map(|claim| claim.meta.uid.clone()));
                     writer.send(writes).await;
-                    seen.has_resized = true;
+                    seen.progress = Progress::Resized;
                 }
                 Some(Action::AnswerMoves(writes)) => {
                     writer.send(writes).await;
-                    seen.has_answered_moves = true;
+                    seen.progress = Progress::AnsweredMoves;
                 }
                 Some(Action::Solve(pods, simulation)) => {
                     let began = Instant::now();
@@ -209,12 +201,9 @@ impl Rounds<'_> {
                 None => break,
             }
         }
-        requeue.merge(self.keep_room().await?);
+        requeue.merge(buffers::keep_room(context, history, writer, templates, seen).await?);
         // The first pending pod would otherwise have to wait for this.
-        if !self.seen.has_all_claims {
-            self.seen.has_all_claims = list_claims(self.context).await.is_ok();
-        }
-        let Self { context, writer, seen, .. } = self;
+        let _ = seen.list_claims(context).await;
         let (view, now) = (context.cluster.view(), clock::now());
         let held: usize = seen.backoffs.values().map(|it| it.held_pods(now)).sum();
         metrics::pods_unplaced(unplaced + held);
@@ -228,12 +217,7 @@ impl Rounds<'_> {
     }
 }
 
-async fn list_claims(context: &Context) -> Result<(), Error> {
-    let kinds = context.versions().into_iter().map(Kind::Claim);
-    Ok(try_join_all(kinds.map(|kind| context.watches.refresh(kind))).await.map(drop)?)
-}
-
-fn count_nominations(seen: &Observed, placement: &Placement) {
+fn count_nominations(seen: &RoundState, placement: &Placement) {
     for (pod, leaves) in seen.solution.iter().flat_map(|(_, solution)| &solution.pods) {
         let uid = &pod.meta.uid;
         if leaves.is_none() && placement.hints.contains_key(uid) && !seen.hints.contains_key(uid) {
@@ -260,7 +244,7 @@ fn request_round(batcher: &Batcher, view: &View, change: &Change) {
     let is_static = |claim: &Claim| {
         claim.pool_key().and_then(|key| view.pool(&key)).is_some_and(|pool| pool.replicas.is_some())
     };
-    if overlays::matters(change) || buffers::matters(view, change) {
+    if buffers::matters(view, change) {
         batcher.open();
     }
     match (&change.before, &change.after) {
@@ -268,6 +252,10 @@ fn request_round(batcher: &Batcher, view: &View, change: &Change) {
         (_, Some(Object::Pod(new))) if new.is_provisionable() => batcher.extend(),
         (Some(Object::Claim(old)), Some(Object::Claim(new))) if state(old) == state(new) => {}
         (Some(Object::Claim(_)), _) => batcher.open(),
+        (Some(Object::NodeOverlay(old)), Some(Object::NodeOverlay(new)))
+            if (old.meta.generation, is_in_conflict(old))
+                == (new.meta.generation, is_in_conflict(new)) => {}
+        (Some(Object::NodeOverlay(_)), _) | (_, Some(Object::NodeOverlay(_))) => batcher.open(),
         // A user may have ended a back-off or a pause.
         (Some(Object::PoolState(old)), after) => {
             let waits = |it: &PoolState| {

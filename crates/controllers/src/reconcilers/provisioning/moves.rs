@@ -5,7 +5,10 @@ use std::sync::Arc;
 use lifecycle_api::{Claim, DisruptionReason, Key, keys};
 use lifecycle_core::{Quantity, Resources};
 
-use super::writes::{Answer, NewClaim, Writes, claim_of};
+use super::{
+    new_claim::{NewClaim, claim_of},
+    writes::{Answer, Writes},
+};
 use crate::{
     hash::HashMap,
     rules::{
@@ -15,7 +18,7 @@ use crate::{
         moves::{PlannedClaim, StoredMove},
     },
     runtime::Snapshot,
-    simulation::Supply,
+    supply::Supply,
 };
 
 /// The leaders of the moves that have no answer yet.

@@ -7,56 +7,43 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use cluster_state::View;
 use lifecycle_api::{Claim, Key, Pod, Stage, keys};
-use lifecycle_core::{Meta, Resources, text::first_few};
+use lifecycle_core::{Resources, text::first_few};
 use scheduling::Reason;
 
-use super::round::{Action, Observed};
+use super::{state::RoundState, writes::Records};
 use crate::{
     hash::{HashMap, HashSet},
     rules::{
-        buffers,
-        catalogue::ObservedTypes,
-        has_workload,
+        buffers, has_workload,
         launch::tried_offering,
         launch_backoff::{Blame, Failure, LaunchBackoff},
-        planned_pods::{self, PODS_NOT_SCHEDULED, id_of, is_open, undeclared_taints},
+        planned_pods::{
+            self, PODS_NOT_SCHEDULED, id_of, is_ending, is_sold_out, outcome_pending,
+            undeclared_taints,
+        },
         pods_of,
         replacement::CALLED_OFF,
     },
     runtime::{Decision, Event, Snapshot},
-    simulation::{Demand, Solution, Supply},
+    simulation::{Demand, Solution},
+    supply::{Supply, corrections::ObservedTypes},
 };
-
-/// What is written after claims have been judged.
-#[derive(Default)]
-pub(super) struct Records {
-    pub(super) backoffs: BTreeMap<Key, LaunchBackoff>,
-    pub(super) observed_types: Vec<(Key, Option<ObservedTypes>)>,
-    /// Each judged claim, with the metadata that it should have.
-    pub(super) claims: Vec<(Arc<Claim>, Meta)>,
-}
-
-impl Records {
-    pub(super) fn is_empty(&self) -> bool {
-        self.backoffs.is_empty() && self.observed_types.is_empty() && self.claims.is_empty()
-    }
-}
 
 enum Outcome {
     Succeeded,
     /// The ending says nothing about the pool, as when the pods went elsewhere.
-    Moot,
+    Inconclusive,
     Failed(Failure),
 }
 
-pub(super) struct Judge<'a> {
+pub(super) struct Outcomes<'a, A> {
     pub(super) at: Snapshot<'a>,
     pub(super) supply: &'a Supply,
-    pub(super) seen: &'a Observed,
-    pub(super) decision: &'a mut Decision<Action>,
+    pub(super) seen: &'a RoundState,
+    pub(super) decision: &'a mut Decision<A>,
 }
 
-impl<'a> Judge<'a> {
+impl<A> Outcomes<'_, A> {
     /// Judges what needs no plan, and learns from the pools' Nodes.
     pub(super) fn before_solving(mut self, demand: &Demand) -> Records {
         let (Self { at, seen, .. }, mut records) = (&self, Records::default());
@@ -64,7 +51,8 @@ impl<'a> Judge<'a> {
         let (pods, buffers) =
             (demand.pods.iter().map(|(it, _)| id_of(&it.pod)), buffers::waiting(at));
         let waiting: HashSet<_> = pods.chain(buffers.iter().map(String::as_str)).collect();
-        let open = at.view.claims().filter(|it| is_open(it) && at.scope.owns_claim(at.view, it));
+        let open =
+            at.view.claims().filter(|it| outcome_pending(it) && at.scope.owns_claim(at.view, it));
         // The cache has the newer copy of a claim that has ended but is not gone.
         let ended = seen.ended.iter().filter(|it| at.scope.owns_claim(at.view, it));
         let claims: BTreeMap<_, _> = ended.chain(open).map(|it| (it.key(), it)).collect();
@@ -99,7 +87,7 @@ impl<'a> Judge<'a> {
     fn outcome(&mut self, claim: &Claim, waiting: &HashSet<&str>) -> Option<Outcome> {
         let Snapshot { view, settings, now, .. } = self.at;
         if self.seen.closed.contains(&claim.meta.uid) {
-            return Some(Outcome::Moot);
+            return Some(Outcome::Inconclusive);
         }
         let pods = planned_pods::of(claim).filter(|id| waiting.contains(id));
         let pods: Vec<_> = pods.map(String::from).collect();
@@ -108,7 +96,9 @@ impl<'a> Judge<'a> {
         let is_gone = view.claim(&claim.key()).is_none_or(|it| it.meta.uid != claim.meta.uid);
         if is_gone || is_ending(claim) {
             let was_needed = !pods.is_empty() || is_static && claim.disruption().is_none();
-            return Some(ending(claim, pods, was_needed).map_or(Outcome::Moot, Outcome::Failed));
+            return Some(
+                ending(claim, pods, was_needed).map_or(Outcome::Inconclusive, Outcome::Failed),
+            );
         }
         let is_used = has_workload(view, claim);
         // A static pool buys no node for a pod, and a workload shows that the taint is tolerated.
@@ -118,8 +108,8 @@ impl<'a> Judge<'a> {
         }
         let initialized = claim.reached_at(Stage::Initialized)?;
         // No pod is expected on it. Its room is checked again when its taints begin to count.
-        if buffers::is_on_trial(claim) {
-            let periods = [settings.scheduling_timeout, buffers::trial_period(settings)];
+        if buffers::outcome_pending(claim) {
+            let periods = [settings.scheduling_timeout, buffers::outcome_period(settings)];
             let has_lasted =
                 periods.iter().all(|it| self.decision.has_passed(initialized, *it, now));
             return has_lasted.then_some(Outcome::Succeeded);
@@ -135,7 +125,7 @@ impl<'a> Judge<'a> {
             // The pods that still wait may tolerate the taint, which only a plan can tell.
             _ if !pods.is_empty() => None,
             Some(message) => Some(failed(Blame::Machine, "UndeclaredTaint", message, pods)),
-            None => Some(Outcome::Moot),
+            None => Some(Outcome::Inconclusive),
         }
     }
 
@@ -152,8 +142,10 @@ impl<'a> Judge<'a> {
         for (position, (_, solved)) in index.nodes.iter().enumerate() {
             // A claim that has ended since the solve began is judged by its ending.
             let claim = solved.as_ref().and_then(|it| at.view.claim(&it.key()));
-            let claim = claim.filter(|it| is_open(it) && !it.meta.is_deleting());
-            let is_new = |it: &&Arc<Claim>| !seen.judged.contains(&it.meta.uid);
+            let claim = claim.filter(|it| outcome_pending(it) && !it.meta.is_deleting());
+            let is_new = |it: &&Arc<Claim>| {
+                seen.recorded.as_ref().is_none_or(|all| !all.contains(&it.meta.uid))
+            };
             let Some(claim) = claim.filter(is_new) else { continue };
             let lost: Vec<_> = planned_pods::of(claim).filter_map(|id| displaced.get(id)).collect();
             if lost.is_empty() {
@@ -237,17 +229,6 @@ fn is_taken_by_others(view: &View, claim: &Claim, lost: &[&&Arc<Pod>]) -> bool {
 
 fn failed(blame: Blame, reason: &'static str, message: String, pods: Vec<String>) -> Outcome {
     Outcome::Failed(Failure { blame, reason, message, pods, offering: None })
-}
-
-/// Whether the claim is being deleted, or launch has given it up.
-pub(super) fn is_ending(claim: &Claim) -> bool {
-    claim.meta.is_deleting() || claim.meta.annotations.contains(keys::FAILURE)
-}
-
-/// Setting such a claim's offerings aside is enough, so its pool's others can be tried at once.
-pub(super) fn is_sold_out(claim: &Claim) -> bool {
-    claim.meta.annotations.get(keys::FAILURE) == Some("insufficient_capacity")
-        && claim.meta.annotations.contains(keys::UNAVAILABLE)
 }
 
 /// The failure of a claim that launch gave up, or that anyone deleted while it `was_needed`.

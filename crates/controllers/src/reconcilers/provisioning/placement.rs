@@ -3,11 +3,13 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use fastrand::Rng;
+use jiff::Timestamp;
 use lifecycle_api::{Key, Stage, keys};
 
 use super::{
-    round::{Action, Observed, RECHECK},
-    writes::{Answer, NewClaim, Writes, claim_of},
+    new_claim::{NewClaim, claim_of},
+    state::{Pods, Progress, RECHECK, RoundState},
+    writes::{Answer, Writes},
 };
 use crate::{
     hash::{HashMap, HashSet},
@@ -16,7 +18,7 @@ use crate::{
         moves::{MovedWorkloads, StoredMove},
         planned_pods,
     },
-    runtime::{Decision, Event, Snapshot, time_left},
+    runtime::{Event, Snapshot, time_left},
     simulation::{Solution, id_of},
 };
 
@@ -32,9 +34,9 @@ pub(super) struct Placement {
 pub(super) fn place(
     at: Snapshot<'_>,
     Solution { plan, index, pods, awaiting_plan, blocked }: &Solution,
-    seen: &Observed,
+    seen: &RoundState,
     names: &mut Rng,
-    Decision { events, .. }: &mut Decision<Action>,
+    events: &mut Vec<Event>,
 ) -> Placement {
     // In a cluster without pools, pending pods are not Joiner's concern.
     let has_pools = !index.pools.is_empty() || !index.excluded.is_empty();
@@ -112,4 +114,27 @@ pub(super) fn place(
         writes.answer.push((claim.clone(), answer));
     }
     Placement { writes, hints, schedulable }
+}
+
+impl RoundState {
+    /// Remembers where the solved pods go, and returns how many have no place.
+    pub(super) fn remember(&mut self, placement: &Placement, now: Timestamp) -> usize {
+        let Some((pods, solution)) = self.solution.take() else { return 0 };
+        for uid in solution.pods.iter().map(|(pod, _)| &pod.meta.uid) {
+            if placement.schedulable.contains(uid) {
+                self.fits_since.entry(uid.clone()).or_insert(now);
+            } else if pods == Pods::Others || placement.hints.contains_key(uid) {
+                // A refused pod stays refused until it has a new claim.
+                self.fits_since.remove(uid);
+            }
+        }
+        match pods {
+            Pods::Refused => self.progress = Progress::PlacedRefused,
+            Pods::Others => {
+                (self.progress, self.hints) = (Progress::PlacedOthers, HashMap::default())
+            }
+        }
+        self.hints.extend(placement.hints.clone());
+        solution.plan.unplaced.len()
+    }
 }

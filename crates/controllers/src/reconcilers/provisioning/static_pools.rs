@@ -9,8 +9,8 @@ use lifecycle_api::{Catalogue, Claim, Key, Pool, Protection, Replacement, Stage,
 use lifecycle_core::{Requirements, Resources};
 
 use super::{
-    conditions,
-    writes::{Answer, NewClaim, Writes, claim_of},
+    new_claim::{NewClaim, claim_of},
+    writes::{Answer, Writes},
 };
 use crate::{
     hash::HashMap,
@@ -19,7 +19,7 @@ use crate::{
         replacement::has_failed,
     },
     runtime::{Snapshot, age},
-    simulation::Supply,
+    supply::{Supply, problems},
 };
 
 /// A round creates at most this many claims for one pool, to bound memory.
@@ -145,7 +145,7 @@ pub(super) fn writes(
         let taken = usage.nodes + writes.create.len();
         let by_cap = at.settings.max_nodes.map(|most| most.saturating_sub(taken));
         let sold_out =
-            supply.usable(pool).map(|it| conditions::sold_out(pool, it, &supply.set_aside));
+            supply.usable(pool).map(|it| problems::sold_out(pool, it, &supply.set_aside));
         let requirements = pool.template.requirements.iter().collect();
         let by_stock = supply.usable(pool).ok().and_then(|it| stock(it, &requirements));
         let (mut room, blocker) = match &sold_out {

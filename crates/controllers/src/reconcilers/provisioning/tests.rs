@@ -5,20 +5,20 @@ use lifecycle_core::names;
 use serde_json::{Value, json};
 
 use super::{
-    outcomes::Records,
-    round::{self, Action, Observed, Pods},
-    writes::Writes,
+    round::{self, Action},
+    state::{Pods, Progress, RoundState},
+    writes::{Records, Writes},
 };
 use crate::{
     rules::{launch_backoff::LaunchBackoff, planned_pods},
-    simulation::Supply,
+    supply::Supply,
     testing::*,
 };
 
 /// Plays the controller's loop on a fixture, and describes each write.
 struct Rounds {
     fixture: Fixture,
-    seen: Observed,
+    seen: RoundState,
     supply: Supply,
     created: Vec<Claim>,
 }
@@ -27,7 +27,7 @@ impl Rounds {
     /// The pool `default` may launch the fixtures' catalogue.
     fn new(objects: impl IntoIterator<Item = Value>) -> Self {
         let fixture = Fixture::new([pool("default", json!({}))].into_iter().chain(objects));
-        let (key, mut seen) = (fixture.pool("default").key(), Observed::default());
+        let (key, mut seen) = (fixture.pool("default").key(), RoundState::default());
         let mut supply = Supply::default();
         supply.catalogues.insert(key.clone(), catalogue());
         seen.backoffs.insert(key, LaunchBackoff::default());
@@ -39,9 +39,7 @@ impl Rounds {
     }
 
     fn run(&mut self) -> String {
-        (self.seen.has_recorded, self.seen.has_resized) = (false, false);
-        (self.seen.has_placed_refused, self.seen.judged) = (false, Default::default());
-        self.seen.has_placed_others = false;
+        (self.seen.recorded, self.seen.progress) = Default::default();
         self.finish()
     }
 
@@ -59,14 +57,14 @@ impl Rounds {
             lines.extend(warnings.map(|it| format!("event {}", it.reason)));
             match decision.action {
                 Some(Action::Record(records)) => self.record(records, &mut lines),
-                Some(Action::ListPools) => self.seen.has_listed_pools = true,
+                Some(Action::ListPools) => self.seen.progress = Progress::ListedPools,
                 Some(Action::ListClaims) => self.seen.has_all_claims = true,
                 Some(Action::Resize(writes)) => {
-                    self.seen.has_resized = true;
+                    self.seen.progress = Progress::Resized;
                     self.send(writes, &mut lines);
                 }
                 Some(Action::AnswerMoves(writes)) => {
-                    self.seen.has_answered_moves = true;
+                    self.seen.progress = Progress::AnsweredMoves;
                     self.send(writes, &mut lines);
                 }
                 Some(Action::Solve(pods, it)) => self.seen.solution = Some((pods, it.solve())),
@@ -91,7 +89,8 @@ impl Rounds {
             let mut claim = Claim::clone(&stored);
             claim.meta = meta;
             lines.extend(
-                (!planned_pods::is_open(&claim)).then(|| format!("close {}", claim.meta.name)),
+                (!planned_pods::outcome_pending(&claim))
+                    .then(|| format!("close {}", claim.meta.name)),
             );
             self.fixture.put_claim(claim);
         }
@@ -286,7 +285,7 @@ fn a_claim_that_ends_during_a_round_is_judged_before_its_pods_are_placed() {
     for ending in [deleted(0), annotated(keys::FAILURE, "registration_timeout")] {
         let claim = with(open(Stage::Launched, 0, "uid-web"), ending);
         let mut rounds = Rounds::new([claim, pod("web", "", none())]);
-        rounds.seen.has_recorded = true;
+        rounds.seen.recorded = Some(Default::default());
         let written = rounds.finish();
         assert_eq!((rounds.created.len(), rounds.backoff().failures), (0, 1), "{written}");
     }

@@ -1,67 +1,33 @@
 //! The writes that a round decides on, and the code that sends them. A write that fails holds up
 //! only what depends on it.
 
-use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
 
 use futures::future::join_all;
-use lifecycle_api::{Claim, DisruptionReason, Key, OfferingId, Pool, Replacement, Stage, keys};
-use lifecycle_core::{Patch, RequirementSpec, Requirements, Resources, text::one_line};
+use lifecycle_api::{Claim, Key, Replacement, Stage, keys};
+use lifecycle_core::{Meta, Patch, text::one_line};
 use parking_lot::Mutex;
-use serde_json::json;
 use tokio::{sync::Notify, time::timeout};
 
-use super::{batch::Batcher, history::History, outcomes::Records};
+use super::{
+    batch::Batcher,
+    history::History,
+    new_claim::{NewClaim, Unconfirmed},
+};
 use crate::{
     Error, clock,
     hash::HashSet,
-    rules::{
-        catalogue::OBSERVED_TYPES, launch_backoff::LAUNCH_BACKOFF, planned_pods, template_metadata,
-    },
+    rules::launch_backoff::{LAUNCH_BACKOFF, LaunchBackoff},
     runtime::{Backoff, Context, Event, Requeue, metrics, report},
+    supply::corrections::{OBSERVED_TYPES, ObservedTypes},
 };
 
 /// How soon a round follows one in which something failed.
 pub(super) const RETRY: Duration = Duration::from_secs(1);
 
-#[derive(Clone)]
-pub(super) struct NewClaim {
-    pub(super) claim: Claim,
-    /// Why the claim that it replaces is disrupted, for the metric.
-    replaces: Option<DisruptionReason>,
-}
-
-/// A claim of `pool`, with what Joiner notes about its template.
-pub(super) fn claim_of(
-    pool: &Pool,
-    name: String,
-    requirements: &Requirements,
-    requests: Resources,
-) -> Claim {
-    let mut claim = pool.new_claim(name, requirements, requests);
-    template_metadata::record(&mut claim, pool);
-    let is_relaxed = |spec: &RequirementSpec| {
-        requirements.get(&spec.key).is_some_and(|it| it.min_values() < spec.min_values)
-    };
-    if pool.template.requirements.iter().any(is_relaxed) {
-        claim.meta.annotations.set(keys::MIN_VALUES_RELAXED, "true");
-    }
-    claim
-}
-
-impl NewClaim {
-    pub(super) fn new<'a>(
-        mut claim: Claim,
-        pods: impl IntoIterator<Item = &'a str>,
-        avoid: impl IntoIterator<Item = &'a OfferingId>,
-        replaces: Option<DisruptionReason>,
-    ) -> Self {
-        planned_pods::store(&mut claim.meta, pods);
-        let avoid: BTreeSet<_> = avoid.into_iter().collect();
-        if !avoid.is_empty() {
-            claim.meta.annotations.set(keys::AVOID_OFFERINGS, json!(avoid).to_string());
-        }
-        Self { claim, replaces }
-    }
+/// A missing permission will not be granted within a second.
+pub(super) fn retry_after(error: &Error) -> Duration {
+    if error.code() == Some(403) { 60 * RETRY } else { RETRY }
 }
 
 /// The answer to a claim that asked for a replacement.
@@ -82,12 +48,19 @@ pub(super) struct Writes {
     pub(super) delete: Vec<Arc<Claim>>,
 }
 
-/// A claim whose create request had an unknown outcome.
-#[derive(Clone)]
-pub(super) struct Unconfirmed {
-    pub(super) new: NewClaim,
-    pub(super) error: String,
-    pub(super) tries: u32,
+/// What is written after claims have been judged.
+#[derive(Default)]
+pub(super) struct Records {
+    pub(super) backoffs: BTreeMap<Key, LaunchBackoff>,
+    pub(super) observed_types: Vec<(Key, Option<ObservedTypes>)>,
+    /// Each judged claim, with the metadata that it should have.
+    pub(super) claims: Vec<(Arc<Claim>, Meta)>,
+}
+
+impl Records {
+    pub(super) fn is_empty(&self) -> bool {
+        self.backoffs.is_empty() && self.observed_types.is_empty() && self.claims.is_empty()
+    }
 }
 
 pub(super) struct Writer<'a> {
@@ -115,8 +88,7 @@ impl<'a> Writer<'a> {
     pub(super) fn check(&self, key: &impl std::fmt::Display, outcome: Result<(), Error>) -> bool {
         let Err(error) = outcome else { return true };
         report("provisioning", key, &error);
-        // A missing permission will not be granted within a second.
-        self.requeue.lock().within(if error.code() == Some(403) { 60 * RETRY } else { RETRY });
+        self.requeue.lock().within(retry_after(&error));
         false
     }
 

@@ -138,7 +138,7 @@ impl Teardown<'_> {
     /// An open claim is the only record of a failed launch until provisioning has stored that on the
     /// pool. If the claim went first, a restart would skip the back-off.
     fn await_provisioning(&mut self) -> Step {
-        let open = self.claim().filter(|claim| planned_pods::is_open(claim));
+        let open = self.claim().filter(|claim| planned_pods::outcome_pending(claim));
         let left = open.and_then(|it| time_left(it.meta.deleted?, KEEP_OPEN_CLAIM, self.at.now));
         let Some((claim, left)) = open.zip(left) else { return NEXT_STEP };
         let message =

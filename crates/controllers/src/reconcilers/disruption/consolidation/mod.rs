@@ -9,7 +9,6 @@ mod pass;
 mod tests;
 
 use std::{
-    collections::BTreeMap,
     convert::Infallible,
     sync::{
         Arc,
@@ -19,15 +18,12 @@ use std::{
 };
 
 use cluster_state::{Change, Object};
-use lifecycle_api::{Claim, Node, OfferingId, Pod, Pool, PoolState, Stage, keys};
+use lifecycle_api::{Claim, Node, Pod, Pool, PoolState, Stage, keys};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::disruptor::{Disruptor, PASS};
-use crate::{
-    rules::{interruption::reclaimed_offering, replacement::needs_replacement},
-    runtime::Queue,
-};
+use crate::{rules::replacement::needs_replacement, runtime::Queue};
 
 /// A pass waits this long after a change, because changes come in bursts.
 const BATCH_DELAY: Duration = Duration::from_secs(1);
@@ -37,8 +33,6 @@ const BATCH_DELAY: Duration = Duration::from_secs(1);
 struct Changes {
     /// Whether anything that a search reads has changed since the last one began.
     is_dirty: AtomicBool,
-    /// The offerings that a launch found sold out or the cloud is reclaiming, and when.
-    sold_out: Mutex<BTreeMap<OfferingId, Instant>>,
 }
 
 pub(super) struct Consolidator<'a> {
@@ -66,12 +60,6 @@ impl<'a> Consolidator<'a> {
         let (context, passes) = (self.disruptor.context, Queue::new("disruption", 1));
         let (changes, trigger) = (self.changes.clone(), passes.trigger());
         let _subscription = context.cluster.subscribe(move |_, change| {
-            if let Some(Object::Claim(claim)) = &change.after {
-                let failed = claim.unavailable_offerings().into_iter();
-                let failed = failed.filter(|_| !claim.has_reached(Stage::Launched));
-                let offerings = failed.chain(reclaimed_offering(claim));
-                changes.sold_out.lock().extend(offerings.map(|it| (it, Instant::now())));
-            }
             if matters(change) && !changes.is_dirty.swap(true, Ordering::Relaxed) {
                 trigger.after(PASS, BATCH_DELAY);
             }

@@ -3,79 +3,41 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use futures::future::join_all;
-use jiff::Timestamp;
-use lifecycle_api::{Catalogue, Key};
 use parking_lot::Mutex;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::{super::methods::staying, Consolidator};
 use crate::{
-    Error, clock,
-    hash::HashMap,
-    rules::{
-        catalogue::corrected,
-        generations::{Generations, generations},
-        launch_backoff::LaunchBackoff,
-        stock::less_launches,
-    },
-    runtime::{Snapshot, report},
-    simulation::{FURTHER_KINDS, Supply, fleet::FleetSimulation},
+    Error,
+    runtime::Snapshot,
+    simulation::{FURTHER_KINDS, fleet::FleetSimulation},
+    supply::{Purpose, Supply},
 };
 
 /// How old the prices and the unwatched kinds may be in a search.
 pub(super) const MAX_AGE: Duration = Duration::from_mins(1);
-/// One pool whose catalogue hangs must not hold up the others.
-const CATALOGUE_WAIT: Duration = Duration::from_secs(15);
-const SOLD_OUT_FOR: Duration = Duration::from_mins(30);
 
 #[derive(Default)]
 pub(super) struct Observed {
-    catalogues: Mutex<HashMap<Key, Fetched>>,
+    /// The catalogues' revision at the last fetch.
+    revision: Mutex<u64>,
     listed: Mutex<Option<Instant>>,
-}
-
-struct Fetched {
-    at: Instant,
-    began: Timestamp,
-    generations: Generations,
-    /// `None` if the provider failed.
-    listed: Option<Catalogue>,
 }
 
 impl Consolidator<'_> {
     /// Asks for the catalogues that are older than `max_age`, and says whether any has changed.
     pub(super) async fn fetch_catalogues(&self, max_age: Duration) -> bool {
         let (context, cloud) = (self.disruptor.context, &self.disruptor.cloud);
-        let due = context.snapshot(|at| {
-            let mut known = self.observed.catalogues.lock();
-            known.retain(|key, _| at.view.pool(key).is_some());
-            let pools = at.our_pools().into_iter().filter(|it| it.replicas.is_none());
-            let due = pools.map(|it| (it, generations(at.view, it))).filter(|(pool, now)| {
-                known
-                    .get(&pool.key())
-                    .is_none_or(|it| it.generations != *now || it.at.elapsed() >= max_age)
-            });
-            let due = due.map(|(pool, generations)| {
-                let class = pool.template.class.as_ref();
-                (pool.key(), generations, cloud.info.launch_context(at.view, Some(pool), class))
-            });
-            due.collect::<Vec<_>>()
+        let pools = context.snapshot(|at| {
+            at.our_pools()
+                .into_iter()
+                .filter(|it| it.replicas.is_none())
+                .map(|it| it.key())
+                .collect()
         });
-        let fetches = due.into_iter().map(async |(key, generations, launch)| {
-            let began = clock::now();
-            let answer = timeout(CATALOGUE_WAIT, cloud.catalogue(&launch)).await.ok();
-            let listed =
-                answer.and_then(|it| it.map_err(|error| report("disruption", &key, &error)).ok());
-            let fetched =
-                Fetched { at: Instant::now(), began, generations, listed: listed.clone() };
-            self.observed
-                .catalogues
-                .lock()
-                .insert(key, fetched)
-                .is_none_or(|old| old.listed != listed)
-        });
-        join_all(fetches).await.contains(&true)
+        context.catalogues.refresh_prices(cloud, pools, max_age).await;
+        let revision = context.catalogues.revision();
+        std::mem::replace(&mut *self.observed.revision.lock(), revision) != revision
     }
 
     /// Lists the kinds that this process does not watch, unless it did within `max_age`.
@@ -94,20 +56,10 @@ impl Consolidator<'_> {
     }
 
     pub(super) fn supply(&self, at: Snapshot<'_>) -> Supply {
-        let mut sold_out = self.changes.sold_out.lock();
-        sold_out.retain(|_, since| since.elapsed() < SOLD_OUT_FOR);
-        let mut supply =
-            Supply { set_aside: sold_out.keys().cloned().collect(), ..Supply::default() };
-        for (key, fetched) in &*self.observed.catalogues.lock() {
-            let Some((pool, listed)) = at.view.pool(key).zip(fetched.listed.as_ref()) else {
-                continue;
-            };
-            let catalogue = less_launches(at, corrected(at.view, key, listed), fetched.began);
-            supply.catalogues.insert(key.clone(), catalogue);
-            let backoff = LaunchBackoff::current(at.view, pool, at.now);
-            if !pool.status.conditions.is_true("Ready") || backoff.holds_pool(at.now) {
-                supply.excluded.insert(key.clone(), "it is not Ready, or is backing off".into());
-            }
+        let mut supply = self.disruptor.context.catalogues.supply(at, Purpose::Saving);
+        // Only provisioning creates claims, and it has not accepted such a pool.
+        for pool in at.our_pools().into_iter().filter(|it| !it.status.conditions.is_true("Ready")) {
+            supply.excluded.entry(pool.key()).or_insert_with(|| "it is not Ready".into());
         }
         supply
     }

@@ -21,15 +21,15 @@ use crate::{
     rules::{
         has_workload,
         moves::StoredMove,
-        planned_pods::is_open,
+        planned_pods::outcome_pending,
         replacement::{REFUSED, awaited},
     },
     runtime::{ClaimUpdate, Event, Requeue, Snapshot, metrics, report},
     simulation::{
-        Supply,
         fleet::{FleetSimulation, Limits, NO_PRICE},
         on_blocking_thread,
     },
+    supply::Supply,
 };
 
 /// How long a search may be put off because some nodes' timers are about to end.
@@ -232,7 +232,7 @@ impl Consolidator<'_> {
         let find = |at: Snapshot<'_>| -> Vec<_> {
             let is_new = |it: &&Arc<Claim>| {
                 it.meta.annotations.contains(keys::PRICE_CEILING)
-                    && is_open(it)
+                    && outcome_pending(it)
                     && !it.has_reached(Stage::Initialized)
                     && !has_workload(at.view, it)
             };

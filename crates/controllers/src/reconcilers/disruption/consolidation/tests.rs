@@ -24,9 +24,10 @@ use crate::{
         pause::{Failure, Pause},
     },
     simulation::{
-        Demand, Simulation, Supply,
+        Demand, Simulation,
         fleet::{FleetSimulation, Limits},
     },
+    supply::Supply,
     testing::*,
 };
 
@@ -43,13 +44,14 @@ fn on_demand(name: &str, patch: Value) -> Value {
     with(node(name, json!({"metadata": {"labels": {keys::CAPACITY_TYPE: "on-demand"}}})), patch)
 }
 
+fn on_demand_claim(name: &str, patch: Value) -> Value {
+    let labels = json!({"metadata": {"labels": {keys::CAPACITY_TYPE: "on-demand"}}});
+    with(claim_at(Stage::Initialized, name, labels), patch)
+}
+
 fn fleet(changes: impl IntoIterator<Item = Value>) -> Fixture {
     let machine = |name| {
-        [
-            claim_at(Stage::Initialized, name, json!({})),
-            on_demand(name, json!({})),
-            pod(name, name, json!({})),
-        ]
+        [on_demand_claim(name, json!({})), on_demand(name, json!({})), pod(name, name, json!({}))]
     };
     Fixture::new(
         [policy(json!({}))].into_iter().chain(machine("a")).chain(machine("b")).chain(changes),
@@ -89,7 +91,7 @@ fn search(fixture: &Fixture, changing: &str) -> (Option<(Command, String)>, Stri
 
 #[test]
 fn only_nodes_that_nothing_holds_are_chosen() {
-    let claim_b = |patch| claim_at(Stage::Initialized, "b", patch);
+    let claim_b = |patch| on_demand_claim("b", patch);
     let bought = |pods: usize, cpu| {
         claim_b(with(
             annotated(keys::BOUGHT_AFTER_MOVE, pods),
@@ -138,7 +140,8 @@ fn only_nodes_that_nothing_holds_are_chosen() {
             only_a,
             "do-not-consolidate",
         ),
-        (vec![on_demand("b", unlisted)], "", only_a, "no price"),
+        (vec![claim_b(unlisted.clone())], "", only_a, "no price"),
+        (vec![on_demand("b", unlisted)], "", both, ""),
         (vec![protected(), graceful], "", only_a, "do-not-disrupt"),
         (vec![refusing], "", only_a, "default/b"),
         (vec![bought(2, "1")], "", only_a, "an earlier move"),
@@ -258,7 +261,8 @@ fn a_move_is_made_whole_or_undone_whole() {
         ),
         (
             |it, new| {
-                it.put(node(
+                it.put(claim_at(
+                    Stage::Initialized,
                     new,
                     json!({"metadata": {"labels": {"node.kubernetes.io/instance-type": "large"}}}),
                 ))
@@ -394,7 +398,7 @@ fn a_pending_pod_was_moved_only_if_its_workload_has_not_grown_and_the_move_is_re
 #[test]
 fn only_a_change_that_can_alter_a_move_starts_a_search() {
     let beat = json!({"type": "Ready", "status": "True", "lastHeartbeatTime": NOW, "lastTransitionTime": NOW});
-    let noted = claim_at(Stage::Initialized, "a", annotated(keys::UNCONSOLIDATABLE, "why"));
+    let noted = on_demand_claim("a", annotated(keys::UNCONSOLIDATABLE, "why"));
     for (object, expected) in [
         (on_demand("a", json!({"status": {"conditions": [beat]}})), false),
         (noted, false),

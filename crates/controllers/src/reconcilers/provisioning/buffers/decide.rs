@@ -8,21 +8,21 @@ use lifecycle_core::{Condition, ConditionStatus, ConditionStyle, Meta, Stamp, te
 
 use super::{
     super::{
-        outcomes::Records,
-        writes::{NewClaim, claim_of},
+        new_claim::{NewClaim, claim_of},
+        writes::Records,
     },
     templates::{Known, Template, key_of},
 };
 use crate::{
     hash::HashMap,
     rules::{
-        buffers::{id_of, is_on_trial, room_of, store_room},
+        buffers::{id_of, outcome_pending, room_of, store_room},
         generate_name,
         launch_backoff::{Blame, Failure, LaunchBackoff},
         planned_pods,
     },
     runtime::Snapshot,
-    simulation::room::{RoomPlan, Wish},
+    simulation::room::{BufferDemand, RoomPlan},
 };
 
 /// The most pods that one buffer may stand for.
@@ -43,8 +43,12 @@ fn buffers(at: Snapshot<'_>) -> Vec<&Arc<CapacityBuffer>> {
     all
 }
 
-pub(super) fn wishes(at: Snapshot<'_>, known: &Known, backoffs: &Backoffs) -> Vec<Wish> {
-    let wish = |buffer: &Arc<CapacityBuffer>| {
+pub(super) fn buffer_demands(
+    at: Snapshot<'_>,
+    known: &Known,
+    backoffs: &Backoffs,
+) -> Vec<BufferDemand> {
+    let buffer_demand = |buffer: &Arc<CapacityBuffer>| {
         let Template::Found { pod, scale, .. } = known.get(&key_of(buffer))? else { return None };
         let replicas = buffer.replicas(&pod.spec.requests, *scale);
         let replicas = usize::try_from(replicas).ok().filter(|_| replicas <= MAX_REPLICAS)?;
@@ -54,9 +58,9 @@ pub(super) fn wishes(at: Snapshot<'_>, known: &Known, backoffs: &Backoffs) -> Ve
             .values()
             .filter_map(|it| Some(it.describe_pod(it.holds_pod(&stand_in, at.now)?)));
         let (path, wait) = (buffer.path(), waits.min());
-        Some(Wish { path, id: stand_in.meta.uid, template: pod.clone(), replicas, wait })
+        Some(BufferDemand { path, id: stand_in.meta.uid, template: pod.clone(), replicas, wait })
     };
-    buffers(at).into_iter().filter_map(wish).collect()
+    buffers(at).into_iter().filter_map(buffer_demand).collect()
 }
 
 pub(super) fn changes(
@@ -76,13 +80,13 @@ pub(super) fn changes(
         let (mut room, mut meta) = (room.clone(), claim.meta.clone());
         room.extend(room_of(claim).into_iter().filter(|(path, _)| undecided.contains(path)));
         store_room(&mut meta, &room);
-        if room.is_empty() && is_on_trial(claim) {
+        if room.is_empty() && outcome_pending(claim) {
             meta.annotations.remove(keys::PLANNED_PODS);
         }
         changes.records.claims.extend((meta != claim.meta).then(|| (claim.clone(), meta)));
     }
-    for wish in plan.wishes.iter().filter(|it| it.wait.is_none()) {
-        let Some((pool, failure)) = loss(plan, wish) else { continue };
+    for buffer_demand in plan.buffer_demands.iter().filter(|it| it.wait.is_none()) {
+        let Some((pool, failure)) = loss(plan, buffer_demand) else { continue };
         let Some(stored) = backoffs.get(&pool) else { continue };
         let backoff = changes.records.backoffs.entry(pool).or_insert_with(|| stored.clone());
         backoff.note_failure(failure, false, at.now);
@@ -94,7 +98,7 @@ pub(super) fn changes(
         let mut claim = claim_of(pool, name, &node.requirements, node.requests.normalized());
         claim.meta.labels.overlay(&node.labels);
         store_room(&mut claim.meta, room);
-        let served = plan.wishes.iter().filter(|it| room.contains_key(&it.path));
+        let served = plan.buffer_demands.iter().filter(|it| room.contains_key(&it.path));
         let avoid = backoffs.get(&node.pool).into_iter().flat_map(|it| &it.avoid);
         changes.create.push(NewClaim::new(claim, served.map(|it| it.id.as_str()), avoid, None));
     }
@@ -107,24 +111,25 @@ pub(super) fn changes(
 
 /// The failure of a new node that was bought for the buffer, if it lacks the room and another would
 /// be bought. It delays only this buffer, and counts once however many nodes it concerns.
-fn loss(plan: &RoomPlan, wish: &Wish) -> Option<(Key, Failure)> {
-    let count = |room: &crate::rules::buffers::Room| room.get(&wish.path).copied().unwrap_or(0);
+fn loss(plan: &RoomPlan, buffer_demand: &BufferDemand) -> Option<(Key, Failure)> {
+    let count =
+        |room: &crate::rules::buffers::Room| room.get(&buffer_demand.path).copied().unwrap_or(0);
     // At a limit, the other node is bought as soon as emptiness has removed this one.
     let would_buy = plan.new_nodes.iter().any(|(_, room)| count(room) > 0);
-    (would_buy || plan.causes.contains_key(&wish.path)).then_some(())?;
+    (would_buy || plan.causes.contains_key(&buffer_demand.path)).then_some(())?;
     let mut nodes = plan.index.nodes.iter().zip(&plan.rooms).zip(&plan.is_used);
     nodes.find_map(|(((_, claim), room), &is_used)| {
         let claim: &Claim = claim.as_ref().filter(|it| !it.is_leaving())?;
         planned_pods::of(claim)
-            .find(|id| *id == wish.id && count(room) < count(&room_of(claim)))?;
-        let (name, path) = (&claim.meta.name, &wish.path);
+            .find(|id| *id == buffer_demand.id && count(room) < count(&room_of(claim)))?;
+        let (name, path) = (&claim.meta.name, &buffer_demand.path);
         let (blame, message) = match is_used {
             true => (Blame::OtherPods, format!("pods took the room of {path} on the new {name}")),
             false => {
                 (Blame::Pods, format!("{name} lacks the room for {path} that it was launched for"))
             }
         };
-        let pods = vec![wish.id.clone()];
+        let pods = vec![buffer_demand.id.clone()];
         let failure = Failure { blame, reason: "BufferDoesNotFit", message, pods, offering: None };
         Some((claim.pool_key()?, failure))
     })

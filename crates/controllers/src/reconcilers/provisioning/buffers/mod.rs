@@ -15,13 +15,14 @@ use lifecycle_api::{CapacityBuffer, Node, Pod};
 pub(super) use self::templates::Templates;
 use self::{decide::Changes, templates::key_of};
 use super::{
-    Rounds,
-    writes::{RETRY, Writes},
+    history::History,
+    state::RoundState,
+    writes::{RETRY, Writer, Writes},
 };
 use crate::{
     Error,
     rules::buffers::holds_room,
-    runtime::{Requeue, Snapshot},
+    runtime::{Context, Requeue, Snapshot},
     simulation::{on_blocking_thread, room::RoomSimulation},
 };
 
@@ -43,48 +44,49 @@ pub(super) fn matters(view: &View, change: &Change) -> bool {
     }
 }
 
-impl Rounds<'_> {
-    pub(super) async fn keep_room(&mut self) -> Result<Requeue, Error> {
-        let Self { context, history, pools, writer, templates, seen } = self;
-        let has_work = |at: Snapshot<'_>| {
-            at.view.all::<CapacityBuffer>().next().is_some()
-                || at.our_claims().any(|it| holds_room(it))
-        };
-        if !context.snapshot(has_work) {
-            return Ok(Requeue::Never);
-        }
-        if !seen.has_all_claims {
-            super::list_claims(context).await?;
-            seen.has_all_claims = true;
-        }
-        let packs = templates.is_fresh.swap(false, Ordering::Relaxed);
-        let prepared = context.snapshot(|at| {
-            // A solve would replace a claim that has failed before its failure is counted.
-            if super::round::has_new_ending(at, seen) || history.has_ended() {
-                return None;
-            }
-            let current: Vec<_> = at.view.all::<CapacityBuffer>().map(|it| key_of(it)).collect();
-            let mut known = templates.known.lock();
-            known.retain(|key, _| current.contains(key));
-            let supply = pools.supply(at, seen);
-            let mut wishes = decide::wishes(at, &known, &seen.backoffs);
-            for wish in wishes.iter_mut().filter(|it| seen.unconfirmed_pods.contains(&it.id)) {
-                wish.wait = Some("the API server has not confirmed its last claim".into());
-            }
-            Some((known.clone(), RoomSimulation::new(at, &supply, &seen.hints, wishes)))
-        });
-        let Some((known, simulation)) = prepared else { return Ok(Requeue::After(RETRY)) };
-        let plan = on_blocking_thread(move || simulation.solve(packs)).await?;
-        let Changes { records, create, statuses } = context.snapshot(|at| {
-            decide::changes(at, &known, &plan, &seen.backoffs, &mut fastrand::Rng::new())
-        });
-        let has_failure = !records.backoffs.is_empty();
-        writer.record(records).await;
-        writer.send(Writes { create, ..Writes::default() }).await;
-        let statuses = statuses.iter().map(async |(stored, wanted)| {
-            writer.check(&stored.path(), context.api.update_buffer_status(stored, wanted).await);
-        });
-        join_all(statuses).await;
-        Ok(if has_failure { Requeue::After(RETRY) } else { Requeue::Never })
+pub(super) async fn keep_room(
+    context: &Context,
+    history: &History,
+    writer: &Writer<'_>,
+    templates: &Templates,
+    seen: &mut RoundState,
+) -> Result<Requeue, Error> {
+    let has_work = |at: Snapshot<'_>| {
+        at.view.all::<CapacityBuffer>().next().is_some() || at.our_claims().any(|it| holds_room(it))
+    };
+    if !context.snapshot(has_work) {
+        return Ok(Requeue::Never);
     }
+    seen.list_claims(context).await?;
+    let packs = templates.is_fresh.swap(false, Ordering::Relaxed);
+    let prepared = context.snapshot(|at| {
+        // A solve would replace a claim that has failed before its failure is counted.
+        if seen.has_new_ending(at) || history.has_ended() {
+            return None;
+        }
+        let current: Vec<_> = at.view.all::<CapacityBuffer>().map(|it| key_of(it)).collect();
+        let mut known = templates.known.lock();
+        known.retain(|key, _| current.contains(key));
+        let supply = seen.supply(at, context, history);
+        let mut buffer_demands = decide::buffer_demands(at, &known, &seen.backoffs);
+        for buffer_demand in
+            buffer_demands.iter_mut().filter(|it| seen.unconfirmed_pods.contains(&it.id))
+        {
+            buffer_demand.wait = Some("the API server has not confirmed its last claim".into());
+        }
+        Some((known.clone(), RoomSimulation::new(at, &supply, &seen.hints, buffer_demands)))
+    });
+    let Some((known, simulation)) = prepared else { return Ok(Requeue::After(RETRY)) };
+    let plan = on_blocking_thread(move || simulation.solve(packs)).await?;
+    let Changes { records, create, statuses } = context.snapshot(|at| {
+        decide::changes(at, &known, &plan, &seen.backoffs, &mut fastrand::Rng::new())
+    });
+    let has_failure = !records.backoffs.is_empty();
+    writer.record(records).await;
+    writer.send(Writes { create, ..Writes::default() }).await;
+    let statuses = statuses.iter().map(async |(stored, wanted)| {
+        writer.check(&stored.path(), context.api.update_buffer_status(stored, wanted).await);
+    });
+    join_all(statuses).await;
+    Ok(if has_failure { Requeue::After(RETRY) } else { Requeue::Never })
 }

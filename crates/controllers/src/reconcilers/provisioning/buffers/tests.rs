@@ -4,17 +4,17 @@ use lifecycle_api::{CapacityBuffer, DisruptionReason, Stage, keys};
 use serde_json::{Value, json};
 
 use super::{
-    decide::{Changes, changes, wishes},
+    decide::{Changes, buffer_demands, changes},
     templates::{Known, Template},
 };
 use crate::{
     hash::HashMap,
     rules::{blockers, buffers::room_of, launch_backoff::LaunchBackoff},
     simulation::{
-        Supply,
         fleet::{FleetSimulation, Limits},
         room::RoomSimulation,
     },
+    supply::Supply,
     testing::*,
 };
 
@@ -59,8 +59,9 @@ fn decide(fixture: &Fixture, template: Template, backoff: LaunchBackoff) -> Chan
     let (backoffs, supply) =
         ([(fixture.pool("default").key(), backoff)].into_iter().collect(), supply(fixture));
     fixture.snapshot(|at| {
-        let wishes = wishes(at, &known, &backoffs);
-        let plan = RoomSimulation::new(at, &supply, &HashMap::default(), wishes).solve(true);
+        let buffer_demands = buffer_demands(at, &known, &backoffs);
+        let plan =
+            RoomSimulation::new(at, &supply, &HashMap::default(), buffer_demands).solve(true);
         changes(at, &known, &plan, &backoffs, &mut fastrand::Rng::with_seed(1))
     })
 }
@@ -121,14 +122,14 @@ fn only_evidence_that_the_template_is_gone_gives_up_the_room() {
 
 #[test]
 fn new_nodes_that_keep_losing_their_room_make_the_buffer_wait_but_not_the_pool() {
-    let on_trial = annotated(keys::PLANNED_PODS, "room-12345678");
+    let pending = annotated(keys::PLANNED_PODS, "room-12345678");
     let tainted = node("a", json!({"spec": {"taints": [{"key": "x", "effect": "NoSchedule"}]}}));
     let (open, full) = (json!({}), json!({"spec": {"limits": {"cpu": "1"}}}));
     for (spec, pods, more, losses_before_a_wait) in
         [(&open, 2, vec![], 5), (&open, 0, vec![tainted.clone()], 2), (&full, 0, vec![tainted], 2)]
     {
         let base = vec![pool("default", spec.clone()), buffer(2)];
-        let lost = patched(machine("a", 2, pods), on_trial.clone());
+        let lost = patched(machine("a", 2, pods), pending.clone());
         let (fixture, mut backoff) =
             (Fixture::new([base, lost, more].concat()), Default::default());
         for _ in 0..losses_before_a_wait {

@@ -3,31 +3,42 @@
 
 use std::sync::Arc;
 
-use cluster_state::{Change, Object};
-use lifecycle_api::{Catalogue, Key, NodeOverlay};
+use lifecycle_api::{Catalogue, NodeOverlay, Pool};
 use lifecycle_core::{
     Condition, ConditionStatus, ConditionStyle, Conditions, Stamp, text::one_line,
 };
 
-use crate::runtime::Snapshot;
+use super::super::writes::retry_after;
+use crate::{
+    Error,
+    runtime::{Context, Requeue, Snapshot, report},
+};
 
-/// Whether an overlay has come, gone or been edited.
-pub(super) fn matters(change: &Change) -> bool {
-    match (&change.before, &change.after) {
-        (Some(Object::NodeOverlay(old)), Some(Object::NodeOverlay(new))) => {
-            (&old.meta.uid, old.meta.generation) != (&new.meta.uid, new.meta.generation)
+/// A write that fails holds up no other.
+pub(super) async fn write_conditions(context: &Context) -> Result<Requeue, Error> {
+    let all = context.snapshot(|at| {
+        conditions(at, |pool| Some(context.catalogues.listing(at.view, pool)?.listed))
+    });
+    let mut requeue = Requeue::Never;
+    for (stored, wanted) in all {
+        if let Err(error) = context.api.update_overlay_status(&stored, &wanted).await {
+            report("provisioning", &stored.meta.name, &error);
+            requeue.within(retry_after(&error));
         }
-        _ => matches!(change.objects().next(), Some(Object::NodeOverlay(_))),
     }
+    Ok(requeue)
 }
 
 /// Each overlay with the conditions that it should have.
-pub(super) fn conditions(
+fn conditions(
     at: Snapshot<'_>,
-    listed: impl Fn(&Key) -> Option<Catalogue>,
+    listed: impl Fn(&Pool) -> Option<Catalogue>,
 ) -> Vec<(Arc<NodeOverlay>, Conditions)> {
     let overlays: Vec<&NodeOverlay> = at.view.all::<NodeOverlay>().map(|it| &**it).collect();
-    let pools = at.our_pools().into_iter().filter_map(|it| Some((it, listed(&it.key())?)));
+    if overlays.is_empty() {
+        return Vec::new();
+    }
+    let pools = at.our_pools().into_iter().filter_map(|it| Some((it, listed(it)?)));
     let pools: Vec<_> = pools.collect();
     let pools: Vec<_> = pools.iter().map(|(pool, catalogue)| (&***pool, catalogue)).collect();
     let rejections = NodeOverlay::rejections(&overlays, &pools);
@@ -53,7 +64,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::{rules::catalogue::corrected, testing::*};
+    use crate::{supply::corrections::Corrected, testing::*};
 
     fn overlay(name: &str, price: &str, requirements: Value) -> Value {
         let (meta, spec) =
@@ -71,7 +82,7 @@ mod tests {
         let prices = || {
             ["x", "y"].map(|name| {
                 let found =
-                    corrected(&fixture.cluster.view(), &fixture.pool(name).key(), &catalogue());
+                    Corrected::new(&fixture.cluster.view(), &fixture.pool(name), &catalogue()).real;
                 found.choices().map(|it| it.offering.price).fold(0.0, f64::max)
             })
         };

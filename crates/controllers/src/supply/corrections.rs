@@ -1,18 +1,19 @@
 //! Corrects a provider's catalogue by a pool's kubelet settings, by NodeOverlays, and by what its
 //! Nodes report.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{cmp::Reverse, collections::BTreeMap, hash::BuildHasher, sync::Arc, time::Duration};
 
 use cluster_state::View;
 use jiff::Timestamp;
-use lifecycle_api::{Catalogue, InstanceType, Key, Node, NodeClass, NodeOverlay, Pool, keys};
+use lifecycle_api::{Catalogue, Claim, InstanceType, Node, NodeClass, NodeOverlay, Pool, keys};
 use lifecycle_core::{Labels, Resources, names};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::{
+    rules::launch::{is_same_size, listed_capacity},
     runtime::age,
-    store::{Record, clamp},
+    store::{self, Record, clamp},
 };
 
 /// What the kubelet itself measures. A device plugin's count may dip for a while, so it is not learnt.
@@ -22,6 +23,9 @@ const LABELS: [&str; 2] = [names::ARCH, names::OS];
 const TOLERANCE: f64 = 1.02;
 /// A type that has had no Node for this long gets another chance to be as large as it is listed.
 const KEPT_FOR: Duration = Duration::from_hours(24);
+/// Registration gives a Node its claim's labels, and a cloud controller restores its own every five
+/// minutes.
+const RELABELLED_WITHIN: Duration = Duration::from_mins(10);
 
 pub(crate) const OBSERVED_TYPES: Record<ObservedTypes> = Record::new(keys::OBSERVED_TYPES);
 
@@ -41,9 +45,14 @@ pub(crate) struct ObservedTypes {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 struct ObservedType {
+    /// The capacity that the type was listed with. Nothing here holds for another.
+    #[serde(skip_serializing_if = "Resources::is_empty")]
+    listed: Resources,
     allocatable: Resources,
     #[serde(skip_serializing_if = "Labels::is_empty")]
     labels: Labels,
+    #[serde(rename = "relabelledAs", skip_serializing_if = "Option::is_none")]
+    relabelled_as: Option<String>,
     seen: Timestamp,
 }
 
@@ -64,16 +73,21 @@ fn with_kubelet(pool: &Pool, listed: &Catalogue) -> Catalogue {
     pool.template.kubelet.as_ref().map_or_else(|| listed.clone(), |it| listed.with_kubelet(it))
 }
 
-/// A process may know only this pool's catalogue, so it takes conflicts in others from the status.
-fn with_overlays(view: &View, pool: &Pool, listed: &Catalogue) -> Catalogue {
-    let is_in_conflict = |overlay: &NodeOverlay| {
-        overlay.status.conditions.get(NodeOverlay::VALID).is_some_and(|it| {
-            it.reason.as_deref() == Some(NodeOverlay::CONFLICT)
-                && it.observed_generation == Some(overlay.meta.generation)
-        })
-    };
-    let overlays = view.all::<NodeOverlay>().map(|it| &**it).filter(|it| !is_in_conflict(it));
-    NodeOverlay::apply(&overlays.collect::<Vec<_>>(), pool, &with_kubelet(pool, listed))
+/// A process may know only one pool's catalogue, so it takes conflicts in others from the status.
+pub(crate) fn is_in_conflict(overlay: &NodeOverlay) -> bool {
+    overlay.status.conditions.get(NodeOverlay::VALID).is_some_and(|it| {
+        it.reason.as_deref() == Some(NodeOverlay::CONFLICT)
+            && it.observed_generation == Some(overlay.meta.generation)
+    })
+}
+
+fn overlays(view: &View) -> impl Iterator<Item = &NodeOverlay> {
+    view.all::<NodeOverlay>().map(|it| &**it).filter(|it| !is_in_conflict(it))
+}
+
+/// The pools that share what they learn with `pool`, including itself.
+fn alike<'a>(view: &'a View, pool: &'a Pool) -> impl Iterator<Item = &'a Arc<Pool>> {
+    view.pools().filter(|it| it.template.class == pool.template.class)
 }
 
 impl ObservedTypes {
@@ -95,7 +109,7 @@ impl ObservedTypes {
         };
         let times = this.types.values_mut().map(|it| &mut it.seen).chain(&mut this.since);
         times.for_each(|time| clamp(time, Duration::ZERO, now));
-        let (mut newest, mut has_older) = (BTreeMap::new(), false);
+        let (mut by_type, mut has_older) = (BTreeMap::<_, Vec<_>>::new(), false);
         for claim in view.claims_in(&pool.key()) {
             let is_older = this
                 .since
@@ -109,17 +123,30 @@ impl ObservedTypes {
                 && is_alike
                 && !is_older
             {
-                let held = newest.entry(name).or_insert(node);
-                *held = std::cmp::max_by_key(*held, node, |it| (it.meta.created, &it.meta.name));
+                by_type.entry(name).or_default().push((&**claim, &**node));
             }
         }
-        this.types.retain(|name, it| newest.contains_key(&**name) || age(it.seen, now) < KEPT_FOR);
         let expected = with_kubelet(pool, listed);
-        for (name, node) in newest {
+        this.types.retain(|name, it| {
+            let is_recent = by_type.contains_key(&**name) || age(it.seen, now) < KEPT_FOR;
+            is_recent && it.holds_in(&expected, name)
+        });
+        for (name, mut machines) in by_type {
             let Some(expected) = expected.get(name) else { continue };
-            let fresh = ObservedType::of(node, expected, now);
+            let size = measured(&expected.capacity);
+            machines.sort_by_key(|(_, node)| Reverse((node.meta.created, &node.meta.name)));
+            // A Node from before the type changed its size says nothing about the new one.
+            let mut current = machines
+                .iter()
+                .filter(|(claim, _)| is_same_size(&size, &listed_capacity(claim)))
+                .peekable();
+            let Some((_, newest)) = current.peek() else { continue };
+            let mut fresh = ObservedType::of(newest, expected, now);
+            fresh.relabelled_as = current
+                .find_map(|(claim, node)| relabelling(claim, node, now))
+                .unwrap_or_else(|| this.types.get(name)?.relabelled_as.clone());
             match this.types.get(name) {
-                _ if fresh.allocatable.is_empty() && fresh.labels.is_empty() => {
+                _ if fresh.is_empty() => {
                     this.types.remove(name);
                 }
                 Some(stored) if stored.still_describes(&fresh) => {}
@@ -128,6 +155,23 @@ impl ObservedTypes {
         }
         (has_older || !this.types.is_empty()).then_some(this)
     }
+}
+
+fn measured(capacity: &Resources) -> Resources {
+    let mut part = capacity.normalized();
+    part.retain(|name, _| RESOURCES.contains(&name));
+    part
+}
+
+/// The instance type that the cloud has put on the Node in place of the claim's. The outer `None`
+/// says that this Node cannot tell.
+fn relabelling(claim: &Claim, node: &Node, now: Timestamp) -> Option<Option<String>> {
+    // Registration never labelled a linked Node.
+    let label = node.meta.labels.get(names::INSTANCE_TYPE).filter(|_| claim.link().is_none())?;
+    if Some(label) != claim.meta.labels.get(names::INSTANCE_TYPE) {
+        return Some(Some(label.into()));
+    }
+    (age(node.meta.created?, now) >= RELABELLED_WITHIN).then_some(None)
 }
 
 impl ObservedType {
@@ -145,7 +189,21 @@ impl ObservedType {
         };
         let missing = LABELS.into_iter().filter(|key| !is_stated(key));
         let labels = missing.filter_map(|key| Some((key, node.meta.labels.get(key)?))).collect();
-        Self { allocatable, labels, seen }
+        Self {
+            listed: measured(&expected.capacity),
+            allocatable,
+            labels,
+            relabelled_as: None,
+            seen,
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.allocatable.is_empty() && self.labels.is_empty() && self.relabelled_as.is_none()
+    }
+
+    fn holds_in(&self, catalogue: &Catalogue, name: &str) -> bool {
+        catalogue.get(name).is_none_or(|it| is_same_size(&self.listed, &it.capacity))
     }
 
     /// Whether writing `fresh` would gain too little. A lower amount is always worth a write.
@@ -156,7 +214,8 @@ impl ObservedType {
         };
         self.allocatable.keys().eq(fresh.allocatable.keys())
             && fresh.allocatable.entries().all(is_close)
-            && self.labels == fresh.labels
+            && (&self.listed, &self.labels, &self.relabelled_as)
+                == (&fresh.listed, &fresh.labels, &fresh.relabelled_as)
             && age(self.seen, fresh.seen) < KEPT_FOR / 2
     }
 
@@ -173,18 +232,43 @@ impl ObservedType {
         }
         let stated = std::mem::replace(&mut it.labels, self.labels.clone());
         it.labels.overlay(&stated);
+        it.relabelled_as.clone_from(&self.relabelled_as);
     }
 }
 
-/// The catalogue as the pool's Nodes will really be. Pools of one node class share what they learn.
-pub(crate) fn corrected(view: &View, pool: &Key, listed: &Catalogue) -> Catalogue {
-    let Some(pool) = view.pool(pool) else { return listed.clone() };
-    let (of, expected) = (configuration(view, pool), with_overlays(view, pool, listed));
-    let alike = view.pools().filter(|it| it.template.class == pool.template.class);
-    let records = alike.filter_map(|it| ObservedTypes::of(view, it)).filter(|it| it.of == of);
+#[derive(Clone)]
+pub(crate) struct Corrected {
+    /// With the pool's kubelet settings and the overlays.
+    pub(crate) expected: Catalogue,
+    /// As the pool's Nodes will really be.
+    pub(crate) real: Catalogue,
+}
+
+impl Corrected {
+    pub(crate) fn new(view: &View, pool: &Pool, listed: &Catalogue) -> Self {
+        let overlays: Vec<_> = overlays(view).collect();
+        let expected = NodeOverlay::apply(&overlays, pool, &with_kubelet(pool, listed));
+        Self { real: with_observed(view, pool, &expected), expected }
+    }
+}
+
+/// A hash of all that [`Corrected::new`] reads besides the listed catalogue.
+pub(super) fn fingerprint(view: &View, pool: &Pool, hasher: &impl BuildHasher) -> u64 {
+    let overlays = overlays(view).map(|it| &it.meta).chain([&pool.meta]);
+    let edits = overlays.map(|it| hasher.hash_one((&it.name, &it.uid, it.generation)));
+    let learnt = alike(view, pool).filter_map(|it| store::text(view, it, keys::OBSERVED_TYPES));
+    let all = edits.chain(learnt.map(|it| hasher.hash_one(it)));
+    all.fold(hasher.hash_one(configuration(view, pool)), u64::wrapping_add)
+}
+
+fn with_observed(view: &View, pool: &Pool, expected: &Catalogue) -> Catalogue {
+    let of = configuration(view, pool);
+    let records =
+        alike(view, pool).filter_map(|it| ObservedTypes::of(view, it)).filter(|it| it.of == of);
     let mut observed: Vec<_> = records.flat_map(|it| it.types).collect();
+    observed.retain(|(name, it)| it.holds_in(expected, name));
     if observed.is_empty() {
-        return expected;
+        return expected.clone();
     }
     observed.sort_by_key(|(_, it)| it.seen);
     let observed: BTreeMap<_, _> = observed.into_iter().collect();
@@ -205,9 +289,10 @@ pub(crate) fn corrected(view: &View, pool: &Key, listed: &Catalogue) -> Catalogu
 }
 
 /// One phrase for each resource of which a type's Nodes have clearly less than it lists.
-pub(crate) fn shortfalls(view: &View, pool: &Pool, listed: &Catalogue) -> Vec<String> {
-    let (expected, mut found) = (with_overlays(view, pool, listed), Vec::new());
-    for (name, observed) in ObservedTypes::of(view, pool).unwrap_or_default().types {
+pub(crate) fn shortfalls(view: &View, pool: &Pool, expected: &Catalogue) -> Vec<String> {
+    let mut found = Vec::new();
+    let types = ObservedTypes::of(view, pool).unwrap_or_default().types.into_iter();
+    for (name, observed) in types.filter(|(name, it)| it.holds_in(expected, name)) {
         let promised = expected.get(&name).map(InstanceType::allocatable).unwrap_or_default();
         for (resource, real) in observed.allocatable.entries() {
             let promised = promised.amount(resource);
@@ -245,8 +330,7 @@ mod tests {
     }
 
     fn amount(fixture: &Fixture, pool: &str, listed: &Catalogue, of: [&str; 2]) -> String {
-        let key = fixture.pool(pool).key();
-        let catalogue = fixture.snapshot(|at| corrected(at.view, &key, listed));
+        let catalogue = Corrected::new(&fixture.cluster.view(), &fixture.pool(pool), listed).real;
         catalogue.get(of[0]).unwrap().allocatable().amount(of[1]).to_string()
     }
 
@@ -298,6 +382,56 @@ mod tests {
     }
 
     #[test]
+    fn a_learnt_size_holds_only_for_the_listed_size_that_it_corrected() {
+        let larger =
+            catalogue().map_types(|it| it.capacity.set("cpu", lifecycle_core::Quantity::whole(8)));
+        for old in ["1800m", "2"] {
+            let objects = machine("old", 60, json!({"cpu": old}));
+            let fixture = Fixture::new(objects.into_iter().chain([pool("default", json!({}))]));
+            let cpu = || amount(&fixture, "default", &larger, ["small", "cpu"]);
+            learn(&fixture, &catalogue());
+            assert_eq!(cpu(), "8", "before the record is rewritten");
+            learn(&fixture, &larger);
+            assert_eq!(cpu(), "8", "the old Node teaches nothing");
+
+            let [claim, node] = machine("new", 0, json!({"cpu": "7"}));
+            let mut instance = instance("new");
+            instance.capacity.set("cpu", lifecycle_core::Quantity::whole(7));
+            [claim, node].into_iter().for_each(|it| fixture.put(it));
+            let mut claim = Claim::clone(&fixture.claim("new"));
+            crate::rules::launch::record_launch(&mut claim, &instance, &larger, NOW);
+            fixture.put_claim(claim);
+            learn(&fixture, &larger);
+            assert_eq!(cpu(), "7", "an instance that reports its own size still teaches");
+        }
+    }
+
+    #[test]
+    fn a_new_node_that_is_not_relabelled_yet_does_not_unlearn_the_clouds_name() {
+        let mut fixture = Fixture::new([pool("default", json!({}))]);
+        for (name, seconds, label, later, expected) in [
+            ("a", 60, "small", 0, None),
+            ("a", 60, "m5.large", 0, Some("m5.large")),
+            ("b", 0, "small", 0, Some("m5.large")),
+            ("b", 0, "small", 600, None),
+        ] {
+            let [claim, node] = machine(name, seconds, json!({}));
+            fixture.put(claim);
+            fixture.put(with(node, json!({"metadata": {"labels": {names::INSTANCE_TYPE: label}}})));
+            fixture.now += Duration::from_secs(later);
+            learn(&fixture, &catalogue());
+            let real =
+                Corrected::new(&fixture.cluster.view(), &fixture.pool("default"), &catalogue())
+                    .real;
+            assert_eq!(
+                real.get("small").unwrap().relabelled_as.as_deref(),
+                expected,
+                "{name} {label}"
+            );
+        }
+    }
+
+    #[test]
     fn a_type_without_nodes_is_forgotten_after_a_day() {
         let objects = machine("a", 60, json!({"cpu": "1800m"}));
         let first = Fixture::new(objects.into_iter().chain([pool("default", json!({}))]));
@@ -317,8 +451,8 @@ mod tests {
         let objects = machine("a", 60, json!({"ephemeral-storage": "20Gi"}));
         let fixture = Fixture::new(objects.into_iter().chain([pool("default", json!({}))]));
         learn(&fixture, &listed);
-        let key = fixture.pool("default").key();
-        let filled = fixture.snapshot(|at| corrected(at.view, &key, &listed));
+        let filled =
+            Corrected::new(&fixture.cluster.view(), &fixture.pool("default"), &listed).real;
         let of = |it: &InstanceType| {
             format!("{} {:?}", it.capacity.amount("ephemeral-storage"), it.labels.get(names::ARCH))
         };

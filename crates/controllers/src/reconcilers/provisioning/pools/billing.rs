@@ -2,7 +2,7 @@
 
 use cloudprovider::RepairPolicy;
 use cluster_state::{Change, Object, View};
-use lifecycle_api::{Catalogue, Key};
+use lifecycle_api::Key;
 use parking_lot::Mutex;
 
 use crate::{
@@ -47,16 +47,12 @@ impl Billing {
         self.0.lock().remove(pool);
     }
 
-    pub(super) async fn store(
-        &self,
-        context: &Context,
-        key: &Key,
-        catalogue: Option<&Catalogue>,
-    ) -> Result<(), Error> {
+    pub(super) async fn store(&self, context: &Context, key: &Key) -> Result<(), Error> {
         let more = self.0.lock().remove(key).unwrap_or_default();
         let changed = context.snapshot(|at| {
             let pool = at.view.pool(key).filter(|it| it.meta.unreadable.is_none())?;
-            Some(StoredBill::updated(at.view, pool, catalogue, &more))
+            let catalogue = context.catalogues.listing(at.view, pool).map(|it| it.corrected.real);
+            Some(StoredBill::updated(at.view, pool, catalogue.as_ref(), &more))
                 .filter(|it| *it != StoredBill::of(at.view, pool))
         });
         match changed {

@@ -5,12 +5,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 use lifecycle_api::{Catalogue, Claim, OfferingId, Stage};
 
-use super::launch::{launched_offering, suitable_offerings, tried_offering};
-use crate::runtime::{Snapshot, stored_time_left};
+use crate::{
+    rules::launch::{suitable_offerings, tried_offering},
+    runtime::{Snapshot, stored_time_left},
+};
 
 /// `catalogue` less the launches that the provider may not have counted when it was asked at
 /// `listed_at`. A launch that was under way then counts twice until the next answer.
-pub(crate) fn less_launches(
+pub(super) fn subtract_pending_launches(
     at: Snapshot<'_>,
     mut catalogue: Catalogue,
     listed_at: Timestamp,
@@ -24,7 +26,7 @@ pub(crate) fn less_launches(
             Some(launched) if stored_time_left(launched, Duration::ZERO, listed_at).is_none() => {
                 None
             }
-            Some(_) => launched_offering(claim),
+            Some(_) => claim.offering(),
             None if claim.meta.is_deleting() => tried_offering(claim),
             None => next_offering(claim, &catalogue),
         };
@@ -74,7 +76,7 @@ mod tests {
             (vec![claim("a", failed)], 0, [2, 1]),
         ] {
             let left = Fixture::new(claims)
-                .snapshot(|at| less_launches(at, listed.clone(), ago(seconds_ago)));
+                .snapshot(|at| subtract_pending_launches(at, listed.clone(), ago(seconds_ago)));
             let spot =
                 left.get("small").unwrap().offerings.iter().filter(|it| it.capacity_type == "spot");
             assert_eq!(spot.filter_map(|it| it.remaining).collect::<Vec<_>>(), expected);
