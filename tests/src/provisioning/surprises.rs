@@ -152,6 +152,22 @@ async fn a_node_that_the_cloud_relabels_keeps_its_price_and_teaches_its_types_ot
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_idle_pool_asks_for_its_catalogue_no_more_often_for_having_nodes() {
+    let mut site = Site::new(&simulated_world(), V1, "idle").await;
+    site.settings.instance_type_grace = Duration::ZERO;
+    site.edit_pool(json!({"disruption": {"consolidateAfter": "Never"}}), json!({})).await;
+    let _joiner = site.start_all().await;
+    for name in ["a", "b", "c", "d", "e"] {
+        site.machine(name, json!({})).await;
+    }
+    tokio::time::sleep(Duration::from_secs(20)).await;
+    let before = site.provider.count(Method::InstanceTypes);
+    tokio::time::sleep(Duration::from_mins(6)).await;
+    // Provisioning asks every 15 seconds, and the checks for drift use its answers.
+    assert_eq!(site.provider.count(Method::InstanceTypes) - before, 24);
+}
+
+#[tokio::test(start_paused = true)]
 async fn launch_tries_last_an_offering_that_has_just_failed_another_claim() {
     simulate_both_versions(async |site| {
         let _joiner = site.start().await;

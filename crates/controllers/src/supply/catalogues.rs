@@ -156,6 +156,16 @@ impl Catalogues {
         Ok(stored.unwrap_or_else(|| Corrected::new(&self.cluster.view(), pool, &listed).real))
     }
 
+    /// The provider's last answer about `launch`, if it was good and is younger than `max_age`.
+    pub(crate) fn recent(&self, launch: &LaunchContext, max_age: Duration) -> Option<Catalogue> {
+        let (pool, entries) = (launch.pool.as_ref()?, self.entries.lock());
+        let entry = entries.by_pool.get(&pool.key()).filter(|it| it.problem.is_none())?;
+        let (about, at) = entry.answered.as_ref()?;
+        let is_current =
+            *about == revisions(pool, launch.class.as_deref()) && at.elapsed() < max_age;
+        entry.listing.as_ref().filter(|_| is_current).map(|it| it.listed.clone())
+    }
+
     /// Returns the corrected answer, and why it is of no use.
     fn store(
         &self,
@@ -327,8 +337,14 @@ mod tests {
         let (at_once, minute) = (Duration::ZERO, Duration::from_mins(1));
         assert_eq!([sizes(minute).await, sizes(minute).await], [[1, 0, 1, 1]; 2]);
         fake.fail(Method::InstanceTypes, cloudprovider::Error::other("down"));
+        let launch = LaunchContext::new("test", Some(fixture.pool("default")), None);
         assert_eq!(sizes(at_once).await, [1, 1, 0, 2]);
+        assert_eq!(catalogues.recent(&launch, minute), None);
         assert_eq!(sizes(at_once).await, [1, 0, 1, 3]);
+        assert_eq!(
+            [minute, at_once].map(|it| catalogues.recent(&launch, it)),
+            [Some(catalogue()), None]
+        );
         fake.set_delay(Method::InstanceTypes, PRICES_WAIT * 2);
         assert_eq!([sizes(at_once).await, sizes(minute).await], [[1, 0, 0, 4]; 2]);
     }

@@ -24,6 +24,8 @@ use crate::{
 pub(super) const PASS: &str = "cluster";
 /// A pass waits this long, so that claims that become due together are chosen together.
 pub(super) const BATCH_DELAY: Duration = Duration::from_millis(200);
+/// Provisioning refreshes each catalogue more often than this.
+const SHARED_CATALOGUE_AGE: Duration = Duration::from_secs(20);
 
 /// What is remembered about a claim between reconciles. Losing it only delays a disruption.
 #[derive(Default)]
@@ -162,10 +164,16 @@ impl<'a> Disruptor<'a> {
             let outcome = match decision.action {
                 None => break decision,
                 Some(conditions::Action::GetCatalogue) => {
-                    cloud.catalogue(&launch).await.map(|it| {
-                        let last = answers.catalogue.take();
-                        answers.catalogue = Some(TypeCheck::after(last, claim, &it, clock::now()));
-                    })
+                    let check = |it| TypeCheck::after(answers.catalogue, claim, &it, clock::now());
+                    // Only fresh answers count towards a missing offering.
+                    let shared = context.catalogues.recent(&launch, SHARED_CATALOGUE_AGE);
+                    let shared =
+                        shared.filter(|_| answers.catalogue.is_none_or(|it| it.is_listed()));
+                    let checked = match shared.map(check).filter(TypeCheck::is_listed) {
+                        Some(listed) => Ok(listed),
+                        None => cloud.catalogue(&launch).await.map(check),
+                    };
+                    checked.map(|it| answers.catalogue = Some(it))
                 }
                 Some(conditions::Action::GetDrift) => {
                     let answer = cloud.drift(&launch, claim).await;
