@@ -104,7 +104,7 @@ impl Management {
         self.unless_paused(found.ok_or_else(|| self.missing())?)
     }
 
-    /// The same from the API server. Every write and every "not found" needs it.
+    /// The active Cluster, from the API server. Every write and every "not found" needs it.
     pub(crate) async fn confirm_active(&self) -> Result<Arc<Cluster>> {
         self.unless_paused(self.read_cluster().await?.into())
     }
@@ -118,7 +118,7 @@ impl Management {
         self.machines.current().await
     }
 
-    /// The same from the API server.
+    /// All of the Cluster's Machines, from the API server.
     pub(crate) async fn read_machines(&self) -> Result<Vec<Machine>> {
         self.machines.kind.list(&format!("{}={}", keys::CLUSTER_NAME, self.options.cluster)).await
     }

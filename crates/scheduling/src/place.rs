@@ -24,7 +24,7 @@ pub(crate) struct Placer<'a> {
     hints: Vec<Option<usize>>,
     /// How many leading nodes a search skips because they reject every pod with its constraints.
     skipped: HashMap<Search, usize>,
-    /// The same for the class that is being placed.
+    /// Like `skipped`, for the class that is being placed.
     class_skipped: (*const Class, HashMap<Search, usize>),
     targets: HashMap<(usize, Mask), Option<usize>>,
 }

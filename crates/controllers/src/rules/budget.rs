@@ -21,7 +21,7 @@ pub(crate) struct BudgetUsage {
     pub(crate) base: usize,
     /// Those of them that are leaving or not Ready, or were deleted first and are not replaced yet.
     pub(crate) spent: usize,
-    /// The same without those that are only not Ready.
+    /// `spent` without those that are only not Ready.
     leaving: usize,
     /// Whether the pool is paused, or has a record that cannot be read.
     is_held: bool,

@@ -71,7 +71,7 @@ pub(crate) enum Blame {
     Scheduler,
     /// The node is in use, but these pods need another.
     Pods,
-    /// The same, because other pods have taken their room. That is usual while pods keep arriving.
+    /// Other pods have taken these pods' room on the node. That is usual while pods keep arriving.
     OtherPods,
 }
 

@@ -97,8 +97,8 @@ pub(crate) fn updated(claim: &Claim, pool: &Pool) -> Option<Meta> {
     Some(meta)
 }
 
-/// The same if it differs from what the claim has and can be written. Until a claim is registered,
-/// launch and registration still read its labels.
+/// The metadata that the template gives the claim, if it differs and can be written. Until a claim
+/// is registered, launch and registration still read its labels.
 pub(crate) fn due(claim: &Claim, pool: &Pool) -> Option<Meta> {
     let is_ready = claim.has_reached(Stage::Registered) && !claim.meta.is_deleting();
     updated(claim, pool).filter(|it| is_ready && *it != claim.meta && pool.validate().is_ok())

@@ -21,7 +21,7 @@ impl Context {
         Ok(())
     }
 
-    /// The same for several claims, with one listing at most.
+    /// Refreshes the Nodes of several claims, with one listing at most.
     pub(crate) async fn refresh_nodes_of_all(&self, claims: &[Arc<Claim>]) -> Result<(), Error> {
         let mut gets = Vec::new();
         for claim in claims {

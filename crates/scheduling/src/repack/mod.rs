@@ -61,7 +61,7 @@ pub(crate) fn lower_price(state: &mut PlanState, groups: &[usize]) {
     Repacker::new(state, groups).iter_mut().for_each(Repacker::run);
 }
 
-/// The same if those nodes have so few pods that it takes little work.
+/// Repacks the planned nodes if they have so few pods that it takes little work.
 pub(crate) fn lower_price_of_few(state: &mut PlanState, groups: &[usize]) {
     let planned = state.nodes.iter().filter(|node| node.claim.is_some());
     let is_few = planned.map(|node| node.pods.len()).sum::<usize>() <= FEW_PODS;

@@ -19,7 +19,7 @@ pub struct Replaced {
     pub pods: usize,
     /// Why it would go, as a word for programs.
     pub reason: String,
-    /// The same for people.
+    /// Why it would go, for people.
     pub message: String,
     /// What would keep it for now.
     pub holds: Vec<Hold>,
@@ -30,7 +30,7 @@ pub struct Replaced {
 pub struct Hold {
     /// A word for programs.
     pub reason: &'static str,
-    /// The same for people.
+    /// What keeps the node, for people.
     pub message: String,
 }
 

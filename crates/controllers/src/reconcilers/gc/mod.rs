@@ -252,7 +252,7 @@ impl Collector<'_> {
         results
     }
 
-    /// The same for jobs that call the provider. Once it is throttled, the rest wait for a later pass.
+    /// Runs jobs that call the provider. Once it is throttled, the rest wait for a later pass.
     async fn call_in_batches<T>(
         &self,
         jobs: Vec<impl Future<Output = Result<T, Error>>>,
