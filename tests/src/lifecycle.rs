@@ -178,9 +178,8 @@ async fn the_lifecycle_runs_under_karpenters_crds() {
     for manifest in upstream_crds().unwrap() {
         world.plane.apply(&manifest).await.unwrap();
     }
-    let refusal = world
-        .run(&format!("joiner run --provider kwok --metrics-port=0 --health-probe-port=0"))
-        .await;
+    let refusal =
+        world.run("joiner run --provider kwok --metrics-port=0 --health-probe-port=0").await;
     assert!(!refusal.is_success && refusal.err.contains("joiner crds --own"), "{refusal:?}");
     world.plane.apply(&finish(command("joiner crds --own")).await.out).await.unwrap();
     world.plane.apply("{apiVersion: karpenter.kwok.sh/v1alpha1, kind: KWOKNodeClass, metadata: {name: default}}").await.unwrap();

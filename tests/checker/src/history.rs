@@ -103,10 +103,11 @@ impl Checker {
                 format!("size={size} generation={generation} mark={mark}")
             }
             Kind::NodePool | Kind::Provisioner if is_meant(name) => {
-                let backoffs = ["joiner/launch-backoff", "joiner/replacement-backoff"];
-                let note = backoffs.map(|key| object.annotation(key).unwrap_or_default()).concat();
+                let conditions = object.items("/status/conditions").iter();
+                let failing = conditions.filter(|it| it["status"] == "False");
+                let note: Vec<_> = failing.map(|it| it.text("/message")).collect();
                 let generation = object.at("/metadata/generation");
-                format!("generation={generation} {} {note}", object.at("/status/resources"))
+                format!("generation={generation} {} {note:?}", object.at("/status/resources"))
             }
             Kind::NodePool | Kind::Provisioner if Some(name) == pool => object["spec"].to_string(),
             _ => return None,

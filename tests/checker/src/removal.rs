@@ -106,8 +106,9 @@ impl Checker {
             self.objects.pods_on(node).next().is_none() || self.is_recent(machine.in_use_since);
         let failure = claim.annotation("joiner/failure").filter(|_| is_unused);
         if let Some("replacement_refused" | "called_off") = failure {
-            let mut versions = self.versions_of(pool);
-            let is_called_off = is_paused.is_some()
+            // The node that it was to replace may be another pool's.
+            let mut versions = self.objects.pools().flat_map(|it| self.versions_of(it));
+            let is_called_off = !self.pauses.is_empty()
                 || versions.any(|it| {
                     it.items("/spec/disruption/budgets").iter().any(|it| it["nodes"] == "0")
                 });

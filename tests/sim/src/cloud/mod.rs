@@ -60,8 +60,11 @@ pub(crate) struct State {
     /// By how much each type's prices have changed.
     pub(crate) price_factors: [f64; TYPES.len()],
     /// The last catalogue, and what it was made from.
-    listed: Option<(([f64; TYPES.len()], Option<u32>), Catalogue)>,
+    listed: Option<(Offer, Catalogue)>,
 }
+
+/// The price factors, and what is left of the reservation.
+type Offer = ([f64; TYPES.len()], Option<u32>);
 
 impl ApiServer {
     /// Starts a cloud without faults, for a test that judges its own scenario. It sells the types

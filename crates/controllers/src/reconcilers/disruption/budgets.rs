@@ -2,7 +2,7 @@
 
 use lifecycle_api::{DisruptionReason, Key};
 
-use super::{candidates::Candidate, command::Command};
+use super::command::{Candidate, Command};
 use crate::{
     hash::{HashMap, HashSet},
     rules::{

@@ -1,10 +1,10 @@
 //! Finds the claims that have a reason to be disrupted and room in their pools' budgets.
 
-use std::{convert::Infallible, sync::Arc};
+use std::convert::Infallible;
 
-use lifecycle_api::{Claim, DisruptionReason, Key, Node, Pool, Stage};
+use lifecycle_api::{Claim, DisruptionReason, Key, Pool, Stage};
 
-use super::{budgets::Budgets, conditions::DisruptionReasons};
+use super::{budgets::Budgets, command::Candidate, conditions::DisruptionReasons};
 use crate::{
     hash::HashMap,
     rules::{
@@ -17,13 +17,6 @@ use crate::{
     },
     runtime::{Decision, Snapshot},
 };
-
-pub(super) struct Candidate {
-    pub(super) claim: Arc<Claim>,
-    pub(super) node: Arc<Node>,
-    pub(super) pool: Arc<Pool>,
-    pub(super) reason: DisruptionReason,
-}
 
 /// Whether the lack of room that made the claim back off has stopped mattering.
 fn no_longer_needs_room(claim: &Claim, pool: &Pool) -> bool {

@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use lifecycle_api::{Claim, Disruption, DisruptionReason, Key, Replacement, keys};
+use lifecycle_api::{Claim, Disruption, DisruptionReason, Key, Node, Pool, Replacement, keys};
 
 use crate::{
     rules::{
@@ -15,6 +15,14 @@ use crate::{
     },
     runtime::Snapshot,
 };
+
+/// A claim that has a reason to be disrupted, and may become a command.
+pub(super) struct Candidate {
+    pub(super) claim: Arc<Claim>,
+    pub(super) node: Arc<Node>,
+    pub(super) pool: Arc<Pool>,
+    pub(super) reason: DisruptionReason,
+}
 
 #[derive(Clone)]
 pub(super) struct Command {

@@ -6,7 +6,10 @@ use cloudprovider::NodeGroup;
 use cluster_state::View;
 use lifecycle_api::DisruptionReason::{Drifted, Empty, Expired, Interrupted, OverLimit};
 
-use super::{budgets::Budgets, candidates::Candidate, command::Command};
+use super::{
+    budgets::Budgets,
+    command::{Candidate, Command},
+};
 use crate::{
     hash::{HashMap, HashSet},
     rules::{consolidation::pool_hold, only_node},

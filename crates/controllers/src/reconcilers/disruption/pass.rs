@@ -9,8 +9,8 @@ use lifecycle_core::Patch;
 use tokio::time::Instant;
 
 use super::{
-    candidates::{self, Candidate},
-    command::Command,
+    candidates,
+    command::{Candidate, Command},
     disruptor::{BATCH_DELAY, Disruptor, PASS},
     methods,
 };

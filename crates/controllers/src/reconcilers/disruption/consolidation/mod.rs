@@ -3,64 +3,30 @@
 //! It only searches for moves, and proposes them to the pass that spends the budgets.
 
 mod choose;
+mod consolidator;
 mod observe;
 mod pass;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    convert::Infallible,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::{convert::Infallible, sync::atomic::Ordering, time::Duration};
 
 use cluster_state::{Change, Object};
 use lifecycle_api::{Claim, Node, Pod, Pool, PoolState, Stage, keys};
-use parking_lot::Mutex;
-use tokio::time::Instant;
 
-use super::disruptor::{Disruptor, PASS};
+pub(super) use self::consolidator::Consolidator;
+use super::disruptor::PASS;
 use crate::{rules::replacement::needs_replacement, runtime::Queue};
 
 /// A pass waits this long after a change, because changes come in bursts.
 const BATCH_DELAY: Duration = Duration::from_secs(1);
 
-/// What the cache's listener has noticed.
-#[derive(Default)]
-struct Changes {
-    /// Whether anything that a search reads has changed since the last one began.
-    is_dirty: AtomicBool,
-}
-
-pub(super) struct Consolidator<'a> {
-    disruptor: &'a Disruptor<'a>,
-    changes: Arc<Changes>,
-    observed: observe::Observed,
-    /// Only the pass takes this lock.
-    passes: tokio::sync::Mutex<pass::Memory>,
-    /// No search begins before this.
-    paused_until: Mutex<Instant>,
-}
-
-impl<'a> Consolidator<'a> {
-    pub(super) fn new(disruptor: &'a Disruptor<'a>) -> Self {
-        Self {
-            disruptor,
-            changes: Arc::default(),
-            observed: Default::default(),
-            passes: Default::default(),
-            paused_until: Mutex::new(Instant::now()),
-        }
-    }
-
+impl Consolidator<'_> {
     pub(super) async fn run(&self) -> Infallible {
         let (context, passes) = (self.disruptor.context, Queue::new("disruption", 1));
-        let (changes, trigger) = (self.changes.clone(), passes.trigger());
+        let (is_dirty, trigger) = (self.is_dirty.clone(), passes.trigger());
         let _subscription = context.cluster.subscribe(move |_, change| {
-            if matters(change) && !changes.is_dirty.swap(true, Ordering::Relaxed) {
+            if matters(change) && !is_dirty.swap(true, Ordering::Relaxed) {
                 trigger.after(PASS, BATCH_DELAY);
             }
         });

@@ -3,10 +3,9 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{super::methods::staying, Consolidator};
+use super::{super::methods::staying, consolidator::Consolidator};
 use crate::{
     Error,
     runtime::Snapshot,
@@ -16,13 +15,6 @@ use crate::{
 
 /// How old the prices and the unwatched kinds may be in a search.
 pub(super) const MAX_AGE: Duration = Duration::from_mins(1);
-
-#[derive(Default)]
-pub(super) struct Observed {
-    /// The catalogues' revision at the last fetch.
-    revision: Mutex<u64>,
-    listed: Mutex<Option<Instant>>,
-}
 
 impl Consolidator<'_> {
     /// Asks for the catalogues that are older than `max_age`, and says whether any has changed.
@@ -37,7 +29,7 @@ impl Consolidator<'_> {
         });
         context.catalogues.refresh_prices(cloud, pools, max_age).await;
         let revision = context.catalogues.revision();
-        std::mem::replace(&mut *self.observed.revision.lock(), revision) != revision
+        std::mem::replace(&mut *self.revision.lock(), revision) != revision
     }
 
     /// Lists the kinds that this process does not watch, unless it did within `max_age`.
@@ -46,11 +38,11 @@ impl Consolidator<'_> {
         let (watched, unwatched): (Vec<_>, Vec<_>) =
             FURTHER_KINDS.into_iter().partition(|kind| context.watched.contains(kind));
         context.cluster.synced_for(&watched).await;
-        if self.observed.listed.lock().is_none_or(|at| at.elapsed() >= max_age) {
+        if self.listed.lock().is_none_or(|at| at.elapsed() >= max_age) {
             for kind in unwatched {
                 context.watches.refresh(kind).await?;
             }
-            *self.observed.listed.lock() = Some(began);
+            *self.listed.lock() = Some(began);
         }
         Ok(())
     }

@@ -5,19 +5,19 @@ use std::{
     time::Duration,
 };
 
-use lifecycle_api::{Claim, Key, Node, Pod, Protection, Stage, keys};
+use lifecycle_api::{Claim, Node, Pod, Protection, Stage, keys};
 use lifecycle_core::{Effect, Patch, Taint, text::one_line};
 use scheduling::consolidate::{Consolidation, Move, Stay, consolidate};
 use tokio::time::Instant;
 
 use super::{
-    Consolidator,
     choose::{self, Readiness, Timers},
+    consolidator::{Consolidator, Memory},
     observe::MAX_AGE,
 };
 use crate::{
     Error, clock,
-    hash::{HashMap, HashSet},
+    hash::HashSet,
     rules::{
         has_workload,
         moves::StoredMove,
@@ -44,16 +44,6 @@ const FRESH: Duration = Duration::from_secs(2);
 /// How soon a search follows one whose moves were not all begun.
 const RETRY: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
-pub(super) struct Memory {
-    /// The timers that the last search saw; `None` if the next pass must search.
-    searched: Option<Timers>,
-    postponed_since: Option<Instant>,
-    count: usize,
-    /// The values of `joiner/unconsolidatable` that are not written yet.
-    notes: HashMap<Key, Option<String>>,
-}
-
 impl Consolidator<'_> {
     /// Reads the prices, and the kinds that a move's simulation needs.
     pub(in super::super) async fn current_supply(&self) -> Result<Supply, Error> {
@@ -68,7 +58,7 @@ impl Consolidator<'_> {
         if !pause.is_zero() {
             return Ok(Requeue::After(pause));
         }
-        if self.changes.is_dirty.swap(false, Ordering::Relaxed) {
+        if self.is_dirty.swap(false, Ordering::Relaxed) {
             memory.searched = None;
         }
         self.discard_orphans().await?;

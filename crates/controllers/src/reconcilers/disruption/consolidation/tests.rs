@@ -9,8 +9,7 @@ use serde_json::{Value, json};
 
 use super::{
     super::{
-        candidates::Candidate,
-        command::Command,
+        command::{Candidate, Command},
         conditions, fit, methods,
         step::{self, Action, Fresh, Observed},
         undo::{BackoffScope, Undo},
