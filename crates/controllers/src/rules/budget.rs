@@ -9,7 +9,7 @@ use lifecycle_api::{ApiVersion, Claim, DisruptionReason, Node, Pool, Stage, keys
 
 use super::{
     controls, delete_first,
-    moves::MOVED_WORKLOADS,
+    moves::{MOVED_WORKLOADS, StoredMove},
     pause,
     replacement::{needs_replacement, replacements_of},
 };
@@ -135,9 +135,14 @@ fn count_replacements(claims: &[&Claim]) -> usize {
         let Some(it) = claim.disruption().filter(|it| !it.reason.only_removes()) else {
             continue;
         };
+        // A second answer no longer names the claims that the move's search has planned.
+        named.extend(
+            StoredMove::of(claim).into_iter().flat_map(|it| it.replacements).map(|it| it.key()),
+        );
         let before = named.len();
         named.extend(replacements_of(claim));
-        let is_unnamed = named.len() == before && it.reason != DisruptionReason::Underutilized;
+        let is_unnamed = named.len() == before
+            && (it.reason != DisruptionReason::Underutilized || it.retries.is_some());
         waiting_since.extend(is_unnamed.then_some(it.since));
     }
     // An answer does not name a replacement that is initialized already. It only nominates it.

@@ -143,6 +143,10 @@ impl<'a> Progress<'a> {
         if !self.is_whole() {
             return self.finish_or_undo();
         }
+        // A move that waited now would be finished without checks if it lost a claim.
+        if command.is_move() && seen.has_recorded {
+            return NEXT_STEP;
+        }
         self.is_still_allowed()?;
         self.each_node(|claim, node| self.may_go(claim, node))?;
         let deletes_first = self.pool.filter(|_| delete_first::applies(at.view, claim));
@@ -175,11 +179,7 @@ impl<'a> Progress<'a> {
             self.blame_planned(self.saves())?;
         }
         self.pods_fit()?;
-        if command.is_move() && !seen.has_recorded {
-            perform(Action::RecordMove)
-        } else {
-            NEXT_STEP
-        }
+        if command.is_move() { perform(Action::RecordMove) } else { NEXT_STEP }
     }
 
     fn is_whole(&self) -> bool {
@@ -516,10 +516,13 @@ impl<'a> Progress<'a> {
         let idle: Vec<_> =
             self.claims(&self.replacements).filter(|it| !has_workload(view, it)).collect();
         let mut unused = idle.iter().filter(|it| !fit.used.contains(&it.key())).peekable();
-        let is_taken =
-            unused.peek().is_none() && has_arrivals(view, command, self.disruption.since);
+        let misfit_of = |new: &Claim| misfit(pod, new, only_node(view, new)?);
+        let flawed = idle.iter().find(|it| misfit_of(it).is_some());
+        let is_taken = flawed.is_none()
+            && unused.peek().is_none()
+            && has_arrivals(view, command, self.disruption.since);
         let lost = format!("pod {} no longer fits on another node", pod.path());
-        match idle.first() {
+        match flawed.or(idle.first()) {
             // To buy a node now would cost more than to search again.
             _ if is_taken && command.is_move() && self.replacements.is_empty() => {
                 undo(BackoffScope::Nothing, lost, vec![])
@@ -529,8 +532,8 @@ impl<'a> Progress<'a> {
             None if command.is_move() => self.blame(old, self.keep(lost)),
             None => ask_again(short, pod),
             Some(first) => {
-                let cause = only_node(view, first).and_then(|node| misfit(pod, first, node));
-                let cause = cause.map(|cause| format!(", which {cause}")).unwrap_or_default();
+                let cause =
+                    misfit_of(first).map(|cause| format!(", which {cause}")).unwrap_or_default();
                 let (pod, new) = (pod.path(), first.key());
                 let why = format!("pod {pod} does not fit on its replacement {new}{cause}");
                 let discard = unused.filter(|it| self.may_discard(it)).map(|it| Arc::clone(it));

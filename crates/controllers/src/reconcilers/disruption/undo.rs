@@ -55,6 +55,9 @@ impl Undo {
                 && !blockers::is_nominated(it, at.now)
         };
         let new = replacements.iter().filter_map(|key| at.view.claim(key));
-        Self { discard: new.filter(is_unused).cloned().collect(), ..self }
+        self.discard.extend(new.filter(is_unused).cloned());
+        self.discard.sort_by_key(|it| it.key());
+        self.discard.dedup_by_key(|it| it.key());
+        self
     }
 }

@@ -19,6 +19,7 @@ use super::{
 use crate::{
     hash::HashMap,
     rules::{
+        budget::BudgetUsage,
         moves::{MovedWorkloads, StoredMove},
         pause::{Failure, Pause},
     },
@@ -301,6 +302,10 @@ fn a_move_is_made_whole_or_undone_whole() {
     }
 }
 
+fn new_claim(stage: Stage, name: &str) -> Value {
+    claim_at(stage, name, json!({"metadata": {"creationTimestamp": NOW}}))
+}
+
 fn new_pod(name: &str, node: &str) -> Value {
     pod(name, node, json!({"metadata": {"creationTimestamp": NOW}}))
 }
@@ -331,6 +336,61 @@ fn a_move_whose_room_a_new_pod_has_taken_gets_more_or_is_searched_for_again() {
     assert_eq!(outcome(&fixture), "commit");
     fixture.put(new_pod("next", "b"));
     assert!(outcome(&fixture).starts_with("undo, back-off false"), "{}", outcome(&fixture));
+}
+
+/// Gives the leader the answer to a second request, which names only `more`.
+fn plan_again(fixture: &Fixture, more: &[&str]) {
+    for name in ["a", "b"] {
+        edit(fixture, name, |claim| {
+            let planned = serde_json::from_value(json!({"nodeClaims": more})).ok();
+            let mut again = claim.disruption().unwrap();
+            (again.planned, again.retries) = (planned, Some(1));
+            claim.set_disruption(Some(&again));
+        });
+    }
+}
+
+#[test]
+fn a_move_that_is_planned_again_frees_no_budget() {
+    let (fixture, _) = moving();
+    let pool = fixture.pool("default");
+    let allowance = || {
+        fixture.snapshot(|at| {
+            BudgetUsage::of(at.view, &pool, NOW).allowance(&pool, DisruptionReason::Drifted, NOW)
+        })
+    };
+    assert_eq!(allowance(), Ok(2));
+    plan_again(&fixture, &[]);
+    assert_eq!(allowance(), Ok(2));
+    fixture.put(new_claim(Stage::Initialized, "more"));
+    fixture.put(node("more", json!({})));
+    assert_eq!(allowance(), Ok(2));
+}
+
+#[test]
+fn an_undone_move_also_deletes_what_was_bought_when_it_was_planned_again() {
+    let (fixture, new) = moving();
+    fixture.put(new_pod("next", &new));
+    fixture.put(new_claim(Stage::Launched, "more"));
+    plan_again(&fixture, &["more"]);
+    fixture.put(with(disruption(json!({})), annotated(keys::PAUSED, true)));
+    assert!(
+        outcome(&fixture).contains("discard 1: pool default is paused"),
+        "{}",
+        outcome(&fixture)
+    );
+}
+
+#[test]
+fn a_move_does_not_wait_once_it_has_recorded_that_its_deletes_begin() {
+    let (fixture, new) = moving();
+    edit(&fixture, "b", validate);
+    fixture.put(claim_at(Stage::Registered, &new, json!({})));
+    let seen = Observed { has_tainted: true, has_recorded: true, ..Default::default() };
+    let action = fixture.snapshot(|at| {
+        step::decide(at, &Command::of(at, &fixture.claim("a")).unwrap(), &seen).action
+    });
+    assert!(matches!(action, Some(Action::Delete)));
 }
 
 #[test]

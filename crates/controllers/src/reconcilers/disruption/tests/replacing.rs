@@ -252,6 +252,8 @@ fn the_pods_must_fit_the_real_node() {
         let pods = vec![pod("api", "old", none()), pod("job", "spare", created(age))];
         and(pods, machine("spare", none(), small))
     };
+    let for_two = json!({"spec": {"resources": {"requests": {"cpu": "2"}}}});
+    let short = replaced(30, for_two, json!({"status": {"allocatable": {"cpu": "1"}}}));
     let second = || machine("second", created(10), none());
     assert_outcomes([
         (sized("1"), Agrees, "delete"),
@@ -267,6 +269,8 @@ fn the_pods_must_fit_the_real_node() {
         (and(sized("1"), taken(5)), Agrees, "ask again"),
         (and(sized("1"), taken(60)), Agrees, "Pool(ReplacementUnsuitable) []"),
         (and(sized("900m"), taken(5)), Agrees, "Pool(ReplacementUnsuitable) [\"new\"]"),
+        // A new pod elsewhere is no excuse for a node that is smaller than it was asked to be.
+        (and(short, taken(5)), Agrees, "Pool(ReplacementUnsuitable) []"),
         (and(sized("1"), [pod("web", "old", volume.clone())]), Agrees, "delete"),
         (and(sized("900m"), [pod("web", "old", volume)]), Agrees, "Unsuitable"),
         (and(sized("900m"), [is_static]), Agrees, "delete"),
