@@ -64,8 +64,8 @@ impl Args {
 
     fn run(&self, seed: u64) -> std::io::Result<Report> {
         let trace = self.trace.then(|| Box::new(stdout()) as _);
-        Run { seed, recipe: self.recipe(seed), benchmark: self.benchmark, trace, logs: self.logs }
-            .finish()
+        let (recipe, benchmark) = (self.recipe(seed), self.benchmark);
+        Run { seed, recipe, benchmark, trace, limit: None, logs: self.logs }.finish()
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use joiner_checker::{Rule, Violation};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use crate::{
     journal::Trace,
@@ -21,6 +21,8 @@ pub struct Run {
     pub benchmark: Option<Benchmark>,
     /// Gets a line for every write and cloud call.
     pub trace: Option<Trace>,
+    /// How much virtual time it gets, if it should not run to its end.
+    pub limit: Option<Duration>,
     /// Whether Joiner's own log goes to standard output.
     pub logs: bool,
 }
@@ -44,13 +46,14 @@ impl Run {
             recipe: Recipe::draw(seed).less_excluded(),
             benchmark: None,
             trace: None,
+            limit: None,
             logs: false,
         }
     }
 
     /// Runs it to its end or to the first broken rule.
     pub fn finish(self) -> std::io::Result<Report> {
-        let Self { seed, recipe, benchmark, trace, logs } = self;
+        let Self { seed, recipe, benchmark, trace, limit, logs } = self;
         simulate(seed, async move || {
             let timer: fn(&mut tracing_subscriber::fmt::format::Writer<'_>) -> _ =
                 |out| write!(out, "{:.3}", now());
@@ -68,6 +71,7 @@ impl Run {
             let violation = tokio::select! {
                 biased;
                 violation = journal.violation() => Some(violation),
+                () = sleep(limit.unwrap_or_default()), if limit.is_some() => None,
                 ended = &mut course => ended.map_or_else(
                     |panic| Some(Violation { rule: Rule::NoPanic, subject: String::new(), detail: panic.to_string() }),
                     Result::err,
