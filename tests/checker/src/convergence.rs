@@ -7,8 +7,10 @@ use crate::{
     Checked, Checker, Kind, Object,
     Rule::{Convergence, MachinesServe, OneInstance, PodsRun},
     amount, broken,
-    keys::{DISRUPTED_TAINT, DISRUPTION_MARK, DO_NOT_DISRUPT, FINALIZER, POOL_LABEL},
-    pool_spec::{allowance, is_expired, is_outdated, removes_empty_nodes},
+    keys::{
+        CAPACITY_TYPE, DISRUPTED_TAINT, DISRUPTION_MARK, DO_NOT_DISRUPT, FINALIZER, POOL_LABEL,
+    },
+    pool_spec::{allowance, is_expired, is_outdated, needs_reservation, removes_empty_nodes},
 };
 
 /// A flawed pool keeps trying, so it may have machines that are younger than this.
@@ -108,6 +110,15 @@ impl Checker {
             || allowance(pool, reason, nodes, self.now).is_some_and(|it| it <= draining)
     }
 
+    /// Whether the pool must launch first, and may only use a reservation that is used up.
+    fn is_sold_out(&self, pool: &Value) -> bool {
+        let reserved =
+            self.objects.claims().filter(|it| it.label(CAPACITY_TYPE) == Some("reserved"));
+        needs_reservation(pool)
+            && pool.annotation("joiner/replacement").is_none()
+            && reserved.count() >= self.terms.reservation
+    }
+
     /// Whether a drain is waiting for a pod that is protected, or that is using its grace.
     fn is_drain_held(&self, node: &str) -> bool {
         self.objects.workloads_on(node).any(|pod| match pod.time("/metadata/deletionTimestamp") {
@@ -137,6 +148,7 @@ impl Checker {
             is_due
                 && !self.may_not_disrupt(node, pool, "Drifted")
                 && self.exceeded(pool, largest).is_none()
+                && !self.is_sold_out(pool)
                 && self.objects.pods_on(node).all(|pod| can_move(pod))
         };
         let problems = [

@@ -56,6 +56,8 @@ pub struct Entry {
 /// What the rules must know about a run, and cannot see in its facts.
 #[derive(Debug, Clone, Default)]
 pub struct Terms {
+    /// How long Joiner waits to learn of a claim's machine.
+    pub launch_timeout: SignedDuration,
     /// How long Joiner waits for a Node.
     pub registration_timeout: SignedDuration,
     /// How old Joiner's knowledge may be, given the faults.
@@ -68,6 +70,8 @@ pub struct Terms {
     pub flawed_pools: Vec<&'static str>,
     /// Those of them that have more than one pod, so that a first try may buy several machines.
     pub crowded_pools: Vec<&'static str>,
+    /// How many machines the cloud's reservation has.
+    pub reservation: usize,
     /// The CPUs of each instance type.
     pub cpus: BTreeMap<&'static str, u64>,
     /// The price of each instance type, on demand and spot. It is empty if prices change.

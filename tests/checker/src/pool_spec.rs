@@ -3,7 +3,10 @@
 use jiff::{Timestamp, tz::TimeZone};
 use serde_json::Value;
 
-use crate::{Object, amount, count_or_share, keys::GENERATION};
+use crate::{
+    Object, amount, count_or_share,
+    keys::{CAPACITY_TYPE, GENERATION},
+};
 
 /// The part of a pool that has its nodes' `requirements` and `taints`.
 pub fn template(pool: &Value) -> &Value {
@@ -27,6 +30,11 @@ pub(crate) fn is_outdated(claim: &Value, pool: &Value) -> bool {
     let generation = pool["spec"]["template"].label(GENERATION);
     generation.is_some_and(|now| claim.label(GENERATION) != Some(now))
         || !claim.meets(template(pool).items("/requirements"))
+}
+
+pub(crate) fn needs_reservation(pool: &Value) -> bool {
+    let mut requirements = template(pool).items("/requirements").iter();
+    requirements.any(|it| it["key"] == CAPACITY_TYPE && it.items("/values") == ["reserved"])
 }
 
 pub(crate) fn is_expired(claim: &Value, pool: &Value, now: Timestamp) -> bool {

@@ -68,6 +68,10 @@ impl Checker {
         };
         let is_ready = self.objects.get(Kind::Node, name).is_some_and(|node| node.is("Ready"));
         let is_overdue = created(&tracked.claim) + self.terms.registration_timeout <= self.now;
+        // Every reply about the machine was lost, so its Node was never opened to pods.
+        let is_unknown = tracked.claim.text("/status/providerID").is_empty()
+            && self.objects.pods_on(name).next().is_none()
+            && created(&tracked.claim) + self.terms.launch_timeout <= self.now;
         // Far from its deadline, a notice is a reason only for a replacement within the budgets.
         let is_marked = tracked.claim.annotation(DISRUPTION_MARK).is_some();
         let notice =
@@ -76,6 +80,7 @@ impl Checker {
         (versions.find_map(|pool| self.policy(tracked, name, machine, pool)))
             .or(notice.map(|_| "interruption"))
             .or((!is_ready && is_overdue).then_some("not Ready"))
+            .or(is_unknown.then_some("launch timeout"))
     }
 
     /// The generation of the claim's class, and since when it has that, if it was ever edited.

@@ -22,12 +22,14 @@ struct Sequence {
 impl Default for Sequence {
     fn default() -> Self {
         let terms = Terms {
+            launch_timeout: SignedDuration::from_mins(5),
             registration_timeout: SignedDuration::from_secs(20),
             staleness: SignedDuration::from_secs(10),
             patience: SignedDuration::from_secs(90),
             repairs: false,
             flawed_pools: vec![FLAWED, "undersized"],
             crowded_pools: Vec::new(),
+            reservation: 0,
             cpus: [("small", 2), ("large", 4)].into(),
             prices: [("small", [2.0; 2]), ("large", [4.0; 2])].into(),
         };
@@ -239,6 +241,11 @@ fn a_removal_needs_a_reason() {
     Sequence::new().wait(60).delete_claim().breaks(NoUnaskedRemoval);
     Sequence::new().node("a", unready()).delete_claim().breaks(NoUnaskedRemoval);
     Sequence::new().node("a", unready()).wait(60).delete_claim().is_fine();
+
+    let unknown = || json!({"status": {"providerID": null}});
+    Sequence::new().claim("a", unknown()).wait(299).delete_claim().breaks(NoUnaskedRemoval);
+    Sequence::new().claim("a", unknown()).pod().wait(300).delete_claim().breaks(NoUnaskedRemoval);
+    Sequence::new().claim("a", unknown()).wait(300).delete_claim().is_fine();
 }
 
 #[test]

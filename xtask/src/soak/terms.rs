@@ -20,6 +20,7 @@ pub(super) fn cpus_of(instance_type: &str) -> Option<u64> {
 
 pub(super) fn terms() -> Terms {
     Terms {
+        launch_timeout: SignedDuration::from_mins(5),
         registration_timeout: SignedDuration::from_secs(REGISTRATION_TIMEOUT.as_secs() as i64),
         // The faults stall a watch for less than this.
         staleness: SignedDuration::from_secs(10),
@@ -29,6 +30,7 @@ pub(super) fn terms() -> Terms {
         repairs: false,
         flawed_pools: Flaw::ALL.map(Flaw::pool).into(),
         crowded_pools: Vec::new(),
+        reservation: 0,
         cpus: SIZES.into(),
         prices: SIZES.map(|(name, cpus)| (name, [cpus as f64; 2])).into(),
     }

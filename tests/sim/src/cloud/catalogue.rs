@@ -8,7 +8,7 @@ pub(crate) const TYPES: [(&str, u64); 4] = [("c2", 2), ("c4", 4), ("c8", 8), ("c
 pub(crate) const ZONES: [&str; 3] = ["a", "b", "c"];
 pub(super) const MAX_PODS: u64 = 30;
 /// How many machines a reservation has.
-pub(super) const RESERVED: u32 = 4;
+pub(crate) const RESERVED: u32 = 4;
 
 pub(crate) fn cpus_of(instance_type: &str) -> u64 {
     TYPES.iter().find(|(name, _)| *name == instance_type).map_or(0, |(_, cpus)| *cpus)

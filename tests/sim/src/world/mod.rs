@@ -30,7 +30,7 @@ use crate::{
     api::ApiServer,
     cloud::{
         Cloud, Traits,
-        catalogue::{TYPES, prices},
+        catalogue::{RESERVED, TYPES, prices},
     },
     journal::{Journal, Trace},
     time::now,
@@ -73,6 +73,7 @@ impl World {
         let has_fixed_prices =
             ![Overlays, PriceChanges, Reservation].iter().any(|it| recipe.has(*it));
         let terms = Terms {
+            launch_timeout: SignedDuration::from_mins(5),
             registration_timeout: SignedDuration::from_mins(15),
             // A silent watch is noticed after 65 seconds.
             staleness: SignedDuration::from_secs(90),
@@ -80,6 +81,7 @@ impl World {
             repairs: recipe.has(NodeRepair),
             flawed_pools: flaws.iter().map(|it| it.pool()).collect(),
             crowded_pools: flaws.iter().filter(|it| it.pods() > 1).map(|it| it.pool()).collect(),
+            reservation: RESERVED as usize,
             cpus: TYPES.into(),
             prices: TYPES
                 .iter()
