@@ -26,12 +26,15 @@ impl Checker {
     pub(crate) fn check_purchase(&mut self, pool: &str, machine: &str, claim_uid: &str) -> Checked {
         // A claim gets a second machine only if the cloud took its first one back during the launch.
         let is_second = self.tracked_claims.get(claim_uid).is_some_and(|it| it.machines.len() > 1);
-        let flawed = self
-            .terms
-            .flawed_pools
-            .iter()
-            .find(|it| **it == pool && !is_second && !self.terms.crowded_pools.contains(it));
+        let flawed = self.terms.flawed_pools.iter().find(|it| **it == pool && !is_second);
         let Some(flawed) = flawed else { return Ok(()) };
+        // Until a claim can have failed, all that is bought for many pods is one try.
+        let is_first_try = self.purchases.get(pool).is_some_and(|it| {
+            it.count == 1 && self.now < it.latest + self.terms.registration_timeout
+        });
+        if is_first_try && self.terms.crowded_pools.contains(flawed) {
+            return Ok(());
+        }
         *self.bought_in_vain.entry(flawed).or_default() += 1;
         let earlier = self.purchases.remove(pool);
         let edited = self.edits.get(pool);

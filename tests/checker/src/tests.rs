@@ -414,6 +414,17 @@ fn each_machine_in_vain_doubles_the_pause_up_to_a_limit() {
 }
 
 #[test]
+fn many_pods_get_many_machines_only_until_one_has_failed() {
+    let crowded = || {
+        let mut sequence = Sequence::new();
+        sequence.checker.terms.crowded_pools = vec![FLAWED];
+        sequence
+    };
+    crowded().buy_after(&[0, 0, 0, 0, 25, 25]).is_fine();
+    crowded().buy_after(&[0, 0, 0, 0, 25, 0]).breaks(NoRunaway);
+}
+
+#[test]
 fn only_an_edit_or_a_served_pod_resets_the_pause() {
     let after = |event: &dyn Fn(&mut Sequence) -> &mut Sequence| {
         let mut sequence = Sequence::new();
