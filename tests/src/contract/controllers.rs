@@ -117,7 +117,7 @@ pub(super) async fn a_stateful_set_starts_in_order_and_waits_for_a_stopping_pod(
     world.delete("pods", "ordered-0").await;
     let stopping = world.get("pods", "ordered-0").await;
     assert_eq!(name(&wait_bound(world, "ordered", 1).await[0]), "ordered-1");
-    delete_with(world, "pods", "ordered-0", json!({"gracePeriodSeconds": 0})).await;
+    world.stop_pod("ordered-0").await;
     let successor = &wait_bound(world, "ordered", 2).await[0];
     assert_eq!(name(successor), "ordered-0");
     assert_ne!(successor["metadata"]["uid"], stopping["metadata"]["uid"]);
@@ -137,7 +137,7 @@ pub(super) async fn a_daemon_set_covers_each_node_whose_taints_it_tolerates(worl
     assert_eq!(pod["spec"]["nodeName"], cordoned);
     world.remove_taint(&tainted, "a").await;
     wait_bound(world, "daemon", 2).await;
-    delete_with(world, "pods", name(pod), json!({"gracePeriodSeconds": 0})).await;
+    world.stop_pod(name(pod)).await;
     let pods = wait_bound(world, "daemon", 2).await;
     assert!(pods.iter().any(|it| it["spec"]["nodeName"] == cordoned), "{pods:?}");
 }

@@ -146,7 +146,7 @@ pub(super) async fn a_bound_pod_has_a_grace_that_can_only_be_shortened(world: &W
         starts.push(end.as_second() - left);
     }
     assert_eq!(starts, [starts[0]; 4]);
-    delete_with(world, "pods", "grace", json!({"gracePeriodSeconds": 0})).await;
+    world.stop_pod("grace").await;
     assert_eq!(world.try_get("pods", "grace").await, None);
 
     // Nothing has to stop in a pod that has no Node, or that has finished.

@@ -36,7 +36,7 @@ pub(super) async fn a_pod_waits_until_there_is_room(world: &World) {
     world.delete("pods", "room-first").await;
     assert_eq!(place(world, "room", "second", "501m", json!({})).await, None);
     assert!(place(world, "room", "third", "500m", json!({})).await.is_some());
-    delete_with(world, "pods", "room-first", json!({"gracePeriodSeconds": 0})).await;
+    world.stop_pod("room-first").await;
     world.wait_true("pods", "room-second", "PodScheduled").await;
 }
 

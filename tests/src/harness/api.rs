@@ -161,6 +161,12 @@ impl World {
         self.send(Method::DELETE, &format!("{}/{name}", url(resource)), &json!({})).await.unwrap();
     }
 
+    /// Removes a pod as its kubelet would once it has stopped.
+    pub(crate) async fn stop_pod(&self, name: &str) {
+        let at_once = json!({"gracePeriodSeconds": 0});
+        self.request(Method::DELETE, "pods", &format!("/{name}"), &at_once).await.unwrap();
+    }
+
     /// One request for each object, because the API server ends a request after a minute.
     pub(crate) async fn delete_all(&self, resource: &str) {
         for object in self.list(resource).await {

@@ -9,8 +9,6 @@ use cloudprovider::{
 };
 use controllers::{Operator, Settings};
 use futures::future::join_all;
-use k8s_openapi::api::core::v1::Pod;
-use kube::api::DeleteParams;
 use serde_json::{Value, json};
 use testbed::{Component, Proxy, Request, Verb};
 
@@ -234,12 +232,6 @@ impl Site {
             json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]});
         self.patch("pods", &format!("{name}/status"), &json!({"status": running})).await;
         name
-    }
-
-    /// Removes a pod as its kubelet would once it has stopped.
-    pub(crate) async fn stop_pod(&self, name: &str) {
-        let pods = kube::Api::<Pod>::namespaced(self.plane.client(), "default");
-        pods.delete(name, &DeleteParams::default().grace_period(0)).await.unwrap();
     }
 
     /// Creates a budget over the pods with these labels that allows no eviction. Returns its name.

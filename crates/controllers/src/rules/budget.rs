@@ -9,9 +9,9 @@ use lifecycle_api::{ApiVersion, Claim, DisruptionReason, Node, Pool, Stage, keys
 
 use super::{
     controls, delete_first,
-    moves::{MOVED_WORKLOADS, StoredMove},
+    moves::MOVED_WORKLOADS,
     pause,
-    replacement::{needs_replacement, replacements_of},
+    replacement::{needs_replacement, planned_by_move, replacements_of},
 };
 use crate::{hash::HashSet, runtime::stored_time_left};
 
@@ -136,9 +136,7 @@ fn count_replacements(claims: &[&Claim]) -> usize {
             continue;
         };
         // A second answer no longer names the claims that the move's search has planned.
-        named.extend(
-            StoredMove::of(claim).into_iter().flat_map(|it| it.replacements).map(|it| it.key()),
-        );
+        named.extend(planned_by_move(claim));
         let before = named.len();
         named.extend(replacements_of(claim));
         let is_unnamed = named.len() == before

@@ -37,8 +37,12 @@ pub(crate) fn replacements_of(claim: &Claim) -> Vec<Key> {
     claim.disruption().and_then(|it| it.planned).iter().flat_map(|it| it.claims()).collect()
 }
 
+/// The claims that the search for the move of `claim` has planned, whatever provisioning has answered.
+pub(crate) fn planned_by_move(claim: &Claim) -> impl Iterator<Item = Key> {
+    StoredMove::of(claim).into_iter().flat_map(|it| it.replacements).map(|it| it.key())
+}
+
 /// The claims that are to replace others, including those that only a move names so far.
 pub(crate) fn awaited(view: &View) -> HashSet<Key> {
-    let planned = view.claims().filter_map(|it| StoredMove::of(it)).flat_map(|it| it.replacements);
-    planned.map(|it| it.key()).chain(view.claims().flat_map(|it| replacements_of(it))).collect()
+    view.claims().flat_map(|it| planned_by_move(it).chain(replacements_of(it))).collect()
 }
