@@ -14,6 +14,9 @@ struct Args {
     /// Scale the example down, remove it, check that nothing is left, and exit
     #[arg(long)]
     once: bool,
+    /// How long a simulated pod takes to become Ready, such as 10s
+    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = lifecycle_api::parse_duration)]
+    kwok_pod_start_delay: std::time::Duration,
     /// error, warn, info or debug
     #[arg(long, env, value_name = "LEVEL", default_value = "warn")]
     log_level: tracing::level_filters::LevelFilter,
@@ -26,7 +29,7 @@ fn main() -> std::process::ExitCode {
         let interrupted = cli::shutdown_signal()?;
         tokio::select! {
             () = interrupted => if args.once { anyhow::bail!("interrupted") } else { Ok(()) },
-            outcome = sandbox::run(args.once) => outcome,
+            outcome = sandbox::run(args.once, args.kwok_pod_start_delay) => outcome,
         }
     })
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use cloudprovider::kwok::{Kwok, KwokOptions};
 use cluster_state::View;
 use controllers::{
-    Controller, Operator,
+    Controller, Operator, Settings,
     cli::{BUILT_IN, class_crds},
 };
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::Node};
@@ -23,14 +23,16 @@ const TIMEOUT: Duration = Duration::from_mins(3);
 const FEWER: usize = 21;
 const PODS_PER_NODE: usize = 7;
 
-pub(crate) async fn run(once: bool) -> Result<()> {
+pub(crate) async fn run(once: bool, pod_start: Duration) -> Result<()> {
     println!("Starting etcd, the API server, the controller manager and the scheduler...");
     let all_crds = all_crds().into_iter().chain(class_crds(BUILT_IN));
     let plane =
         ControlPlane::builder().controller_manager().scheduler().crds(all_crds).start().await?;
     let kwok = Kwok::connect(plane.client(), KwokOptions::default()).await?;
     let builder = Operator::builder(plane.client()).controllers(Controller::ALL.iter().copied());
-    let joiner = builder.provider(Arc::new(kwok)).build().await?;
+    let mut settings = Settings::default();
+    settings.kwok_pod_start_delay = pod_start;
+    let joiner = builder.settings(settings).provider(Arc::new(kwok)).build().await?;
     let reporter = Reporter::new(joiner.cluster());
     tokio::select! {
         outcome = joiner.run(std::future::pending()) => Ok(outcome?),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use lifecycle_api::{ClaimSpec, PodSpec};
 use lifecycle_core::{Interner, MapInterner};
 
-use crate::Object;
+use crate::{Kind, Object};
 
 #[derive(Debug, Default)]
 pub(crate) struct Compactor {
@@ -20,7 +20,12 @@ pub(crate) struct Compactor {
 
 impl Compactor {
     pub(crate) fn compact(&mut self, object: &mut Object) {
-        let kept = self.kept_keys.filter(|_| matches!(object, Object::Node(_) | Object::Claim(_)));
+        let kept = match object.kind() {
+            Kind::Node | Kind::Claim(_) => self.kept_keys,
+            // Their annotations often hold their whole manifest.
+            Kind::Deployment | Kind::StatefulSet | Kind::Job | Kind::Service => Some(&[][..]),
+            _ => None,
+        };
         let meta = object.meta_mut();
         if let Some(kept) = kept {
             for map in [&mut meta.labels, &mut meta.annotations] {
@@ -52,6 +57,8 @@ impl Compactor {
                 self.maps.share_resources(&mut claim.status.allocatable);
                 claim.status.conditions.shrink_to_fit();
             }
+            Object::Deployment(it) => self.pod_specs.share(&mut Arc::make_mut(it).template),
+            Object::StatefulSet(it) => self.pod_specs.share(&mut Arc::make_mut(it).template),
             _ => {}
         }
     }

@@ -2,7 +2,10 @@
 
 use std::{borrow::Borrow, collections::HashMap, hash::Hash, sync::Arc};
 
-use lifecycle_api::{Claim, DisruptionBudget, Node, Pod, storage::VolumeAttachment};
+use lifecycle_api::{
+    Claim, DisruptionBudget, Node, Pod,
+    storage::{Volume, VolumeAttachment},
+};
 use lifecycle_core::Meta;
 
 pub(crate) trait Indexed {
@@ -19,7 +22,7 @@ macro_rules! indexed {
     )*};
 }
 
-indexed!(Node, Claim, Pod, DisruptionBudget, VolumeAttachment);
+indexed!(Node, Claim, Pod, DisruptionBudget, Volume, VolumeAttachment);
 
 /// Groups of objects, each in the order of their names. Most groups have one member or a few, for
 /// which a sorted vector takes much less memory than a tree.

@@ -3,8 +3,8 @@
 use std::{fmt, sync::Arc};
 
 use lifecycle_api::{
-    ApiVersion, CapacityBuffer, Claim, DaemonSet, DisruptionBudget, Namespace, Node, NodeClass,
-    NodeOverlay, Pod, Pool, PoolState,
+    ApiVersion, CapacityBuffer, Claim, DaemonSet, Deployment, DisruptionBudget, Job, Namespace,
+    Node, NodeClass, NodeOverlay, Pod, Pool, PoolState, ResourceQuota, Service, StatefulSet,
     storage::{CsiNode, StorageClass, Volume, VolumeAttachment, VolumeClaim},
 };
 use lifecycle_core::Meta;
@@ -159,4 +159,9 @@ kinds! {
     NodeOverlay = "karpenter.sh/v1alpha1" "NodeOverlay" "nodeoverlays",
     CapacityBuffer = "autoscaling.x-k8s.io/v1beta1" "CapacityBuffer" "capacitybuffers",
     PoolState = "joiner.internal/v1" "PoolState" "poolstates",
+    Deployment = "apps/v1" "Deployment" "deployments",
+    StatefulSet = "apps/v1" "StatefulSet" "statefulsets",
+    Job = "batch/v1" "Job" "jobs",
+    Service = "v1" "Service" "services",
+    ResourceQuota = "v1" "ResourceQuota" "resourcequotas",
 }

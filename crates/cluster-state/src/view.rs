@@ -2,13 +2,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
     sync::Arc,
 };
 
 use lifecycle_api::{
-    ApiVersion, Claim, DisruptionBudget, Key, Node, Pod, Pool, PoolState, keys,
-    storage::VolumeAttachment,
+    ApiVersion, Claim, DisruptionBudget, Key, Node, Pod, Pool, PoolState, Workload, keys,
+    storage::{Volume, VolumeAttachment},
 };
 use lifecycle_core::Meta;
 
@@ -31,6 +31,9 @@ pub struct View {
     claims_by_id: Index<Box<str>, Claim>,
     claims_by_pool: Index<Key, Claim>,
     pods_by_node: Index<Box<str>, Pod>,
+    pods_by_workload: Index<u64, Pod>,
+    unbound_daemons: Index<Box<str>, Pod>,
+    volumes_by_host: Index<Box<str>, Volume>,
     budgets_by_label: Index<u64, DisruptionBudget>,
     attachments_by_node: Index<Box<str>, VolumeAttachment>,
     totals: HashMap<Key, Totals>,
@@ -159,6 +162,25 @@ impl View {
         self.pods_on("")
     }
 
+    /// The pods of a workload that have not finished, by name. Daemons are left out.
+    pub fn pods_of<'a>(
+        &'a self,
+        workload: Workload<'a>,
+    ) -> impl Iterator<Item = &'a Arc<Pod>> + Clone {
+        let pods = self.pods_by_workload.get(&hash(workload));
+        pods.filter(move |pod| pod.workload() == Some(workload))
+    }
+
+    /// The daemon pods that are meant for this Node, and are not bound to it yet.
+    pub fn daemons_pending_on(&self, node: &str) -> impl Iterator<Item = &Arc<Pod>> + use<'_> {
+        self.unbound_daemons.get(node)
+    }
+
+    /// The volumes whose [`bound_host`](Volume::bound_host) is this one.
+    pub fn volumes_on(&self, host: &str) -> impl Iterator<Item = &Arc<Volume>> + use<'_> {
+        self.volumes_by_host.get(host)
+    }
+
     /// The PodDisruptionBudgets that select this pod.
     pub fn budgets_of<'a>(
         &'a self,
@@ -224,6 +246,13 @@ impl View {
             }
             Object::Pod(pod) => {
                 self.pods_by_node.set_member(Some(pod.node_name.as_str().into()), pod, is_member);
+                let workload = pod.workload().filter(|_| pod.is_workload());
+                self.pods_by_workload.set_member(workload.map(hash), pod, is_member);
+                let target = pod.daemon_target().filter(|_| pod.node_name.is_empty());
+                self.unbound_daemons.set_member(target.map(Into::into), pod, is_member);
+            }
+            Object::Volume(it) => {
+                self.volumes_by_host.set_member(it.bound_host().map(Into::into), it, is_member);
             }
             Object::DisruptionBudget(budget) => {
                 let key = budget_key(&budget.meta.namespace, budget.required_label());
@@ -281,7 +310,11 @@ impl<'a> Machine<'a> {
 
 /// A budget is indexed by a label that all its pods have, so a pod is compared with only a few.
 fn budget_key(namespace: &str, label: Option<(&str, &str)>) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::new().hash_one((namespace, label))
+    hash((namespace, label))
+}
+
+fn hash(key: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(key)
 }
 
 fn as_claim(object: &Object) -> Option<&Arc<Claim>> {

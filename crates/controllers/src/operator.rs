@@ -220,7 +220,6 @@ impl Builder {
             scope: Arc::new(self.scope),
             hooks: self.hooks,
             cluster,
-            watched: kinds.clone(),
             record_locks: Arc::default(),
             kinds,
         };

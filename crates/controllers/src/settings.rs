@@ -76,6 +76,8 @@ pub struct Settings {
     pub dry_run: bool,
     /// How often the simulated kubelet renews each Node's Lease.
     pub kwok_heartbeat: Duration,
+    /// How long a pod on a simulated Node takes to become Ready.
+    pub kwok_pod_start_delay: Duration,
     pub(crate) metrics_per_node: bool,
     pub(crate) metrics_per_pod: bool,
 }
@@ -115,6 +117,7 @@ impl Default for Settings {
             interruption_interval: Duration::from_secs(5),
             dry_run: false,
             kwok_heartbeat: Duration::from_secs(10),
+            kwok_pod_start_delay: Duration::ZERO,
             metrics_per_node: false,
             metrics_per_pod: false,
         }

@@ -47,6 +47,11 @@ impl Fixture {
             Kind::Pod,
             Kind::DaemonSet,
             Kind::DisruptionBudget,
+            Kind::Deployment,
+            Kind::StatefulSet,
+            Kind::Job,
+            Kind::Service,
+            Kind::ResourceQuota,
             Kind::Namespace,
             Kind::VolumeClaim,
             Kind::Volume,
@@ -212,7 +217,7 @@ pub(crate) fn node(name: &str, patch: Value) -> Value {
 }
 
 /// A pod of a ReplicaSet that asks for one CPU and has the label `app: <name>`. It runs on `node`,
-/// or is unschedulable if that is empty.
+/// or is unschedulable if that is empty. Its owner accepts an outage, although it is the only replica.
 pub(crate) fn pod(name: &str, node: &str, patch: Value) -> Value {
     let owner = json!({
         "apiVersion": "apps/v1", "kind": "ReplicaSet", "name": name, "uid": "set", "controller": true,
@@ -226,7 +231,7 @@ pub(crate) fn pod(name: &str, node: &str, patch: Value) -> Value {
     };
     let container = json!({"name": "main", "resources": {"requests": {"cpu": "1"}}});
     let rest = json!({
-        "metadata": {"namespace": "default", "labels": {"app": name}, "ownerReferences": [owner]},
+        "metadata": {"namespace": "default", "labels": {"app": name}, "ownerReferences": [owner], "annotations": {keys::SAFE_TO_EVICT: "true"}},
         "spec": {"nodeName": node, "containers": [container]}, "status": status,
     });
     with(object("v1", "Pod", name, rest), patch)

@@ -41,6 +41,11 @@ impl DisruptionReason {
     pub fn only_removes(self) -> bool {
         matches!(self, Self::Empty | Self::OverLimit)
     }
+
+    /// Whether the node goes only to save money.
+    pub fn only_saves(self) -> bool {
+        matches!(self, Self::Empty | Self::Underutilized)
+    }
 }
 
 /// A voluntary disruption in progress.

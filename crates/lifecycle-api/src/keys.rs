@@ -31,6 +31,14 @@ pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 pub const DO_NOT_EVICT: &str = "karpenter.sh/do-not-evict";
 /// Node annotation: do not remove this node for being empty or underused.
 pub const DO_NOT_CONSOLIDATE: &str = "karpenter.sh/do-not-consolidate";
+/// Pod annotation: `false` keeps its node, and `true` consents to an eviction that costs an outage.
+pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+/// Node annotation: cluster-autoscaler's form of [`DO_NOT_DISRUPT`].
+pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+/// Pod label: which of a Deployment's ReplicaSets it belongs to.
+pub const POD_TEMPLATE_HASH: &str = "pod-template-hash";
+/// Pod annotation: the VerticalPodAutoscaler has set its requests, and will set its successor's.
+pub const VPA_UPDATES: &str = "vpaUpdates";
 /// Pod annotation: how much its removal costs.
 pub(crate) const POD_DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 /// Pool and claim annotation: the hash of the pool's template.
@@ -115,6 +123,12 @@ pub const BOUGHT_AFTER_MOVE: &str = "joiner/bought-after-move";
 pub const CONSOLIDATION_BACKOFF: &str = "joiner/consolidation-backoff";
 /// Claim annotation: why the last search that tried its node found no move for it.
 pub const UNCONSOLIDATABLE: &str = "joiner/unconsolidatable";
+/// Pool annotation: `karpenter` makes it choose and drain nodes without regard for their workloads.
+pub const DRAIN: &str = "joiner/drain";
+/// Pod annotation: the Deployment whose ReplicaSet has given it up, so that its successor starts first.
+pub const RELEASED_FROM: &str = "joiner/released-from";
+/// Node annotation: Joiner has cordoned it until its daemons and its planned pods have their room.
+pub const HELD: &str = "joiner/held";
 
 /// The records in a pool's PoolState. Earlier releases kept them in its annotations.
 pub const POOL_RECORDS: [&str; 7] = [
@@ -127,7 +141,11 @@ pub const POOL_RECORDS: [&str; 7] = [
     REPLACEMENT_BACKOFF,
 ];
 
-/// Taint key: consolidation plans to remove the Node, so the scheduler should prefer others.
+/// Taint key: the Node is about to be disrupted, and takes a pod only if no other has room.
+pub const DISRUPTION_CANDIDATE: &str = "joiner/disruption-candidate";
+/// Taint key: the Node is cordoned.
+pub const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
+/// Taint key: what an earlier release has left in place of [`DISRUPTION_CANDIDATE`].
 pub const CONSOLIDATION_CANDIDATE: &str = "joiner/consolidation-candidate";
 /// Taint key: the Node has booted but is not registered.
 pub const UNREGISTERED: &str = "karpenter.sh/unregistered";

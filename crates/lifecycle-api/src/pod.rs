@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use lifecycle_core::{Labels, Meta, Resources, Toleration};
 use serde::Deserialize;
 
-use crate::{Affinity, SpreadConstraint, keys, parse_duration};
+use crate::{Affinity, SpreadConstraint, Workload, keys, parse_duration};
 
 /// A pod, reduced to what scheduling and draining look at. A pod template reads as one too.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -30,6 +30,8 @@ pub struct Pod {
 pub struct PodSpec {
     /// What the scheduler reserves for it, `pods: 1` included.
     pub requests: Resources,
+    /// The sum of its containers' limits, which a ResourceQuota may count.
+    pub limits: Resources,
     /// Labels that its node must have.
     pub node_selector: Labels,
     /// Its affinities.
@@ -46,6 +48,10 @@ pub struct PodSpec {
     pub has_resource_claims: bool,
     /// Its priority.
     pub priority: i32,
+    /// The name of its priority class.
+    pub priority_class: String,
+    /// Whether it ends by itself, as a Job's pod does.
+    pub runs_to_completion: bool,
     /// Whether its priority class is one of the two critical ones.
     pub is_critical: bool,
     /// Its termination grace period in seconds.
@@ -88,8 +94,8 @@ pub struct PodStatus {
     pub is_ready: bool,
     /// Whether the scheduler found no node for it.
     pub is_unschedulable: bool,
-    /// Whether the scheduler is making room for it by preemption.
-    pub is_preempting: bool,
+    /// The Node that the scheduler tries first for it.
+    pub nominated_node: Option<Box<str>>,
     /// When the kubelet started the pod.
     pub started: Option<Timestamp>,
 }
@@ -133,9 +139,39 @@ impl Pod {
         matches!(self.status.phase, Phase::Succeeded | Phase::Failed)
     }
 
-    /// Whether a DaemonSet owns it.
+    /// Whether a DaemonSet owns it, of any API group.
     pub fn is_daemon(&self) -> bool {
-        self.meta.owner("apps/v1", "DaemonSet").is_some()
+        self.meta.owners.iter().any(|it| it.kind.contains("DaemonSet"))
+    }
+
+    /// The Node that a daemon pod is meant for.
+    pub fn daemon_target(&self) -> Option<&str> {
+        let affinity = self.spec.affinity.as_ref().filter(|_| self.is_daemon())?;
+        let field =
+            affinity.node_affinity.required.as_ref()?.terms.first()?.match_fields.first()?;
+        field.values.first().map(|it| &**it)
+    }
+
+    /// Whether its ReplicaSet has given it up, and so has made its successor.
+    pub fn is_released(&self) -> bool {
+        self.meta.annotations.contains(keys::RELEASED_FROM)
+            && !self.meta.labels.contains(keys::POD_TEMPLATE_HASH)
+    }
+
+    /// What controls it, or did until it was [released](Self::is_released).
+    pub fn workload(&self) -> Option<Workload<'_>> {
+        let named = |kind, name| Workload { kind, namespace: &self.meta.namespace, name };
+        if self.is_released() {
+            return Some(named("Deployment", self.meta.annotations.get(keys::RELEASED_FROM)?));
+        }
+        let owner = self.meta.owners.iter().find(|it| it.controller == Some(true))?;
+        // A Deployment names each of its ReplicaSets after itself and the template's hash.
+        let hash = self.meta.labels.get(keys::POD_TEMPLATE_HASH);
+        let hash = hash.filter(|_| owner.kind == "ReplicaSet");
+        Some(match hash.and_then(|it| owner.name.strip_suffix(it)?.strip_suffix('-')) {
+            Some(deployment) => named("Deployment", deployment),
+            None => named(&owner.kind, &owner.name),
+        })
     }
 
     /// Whether it is the mirror of a static pod.
@@ -152,14 +188,14 @@ impl Pod {
     /// replaced already, unless it is in a StatefulSet, which waits to reuse the pod's name.
     pub fn is_reschedulable(&self) -> bool {
         self.is_workload()
+            && !self.is_released()
             && (!self.meta.is_deleting() || self.meta.owner("apps/v1", "StatefulSet").is_some())
     }
 
-    /// Whether it is waiting for a new node.
+    /// Whether the scheduler has found no node for it, and a new one could run it.
     pub fn is_provisionable(&self) -> bool {
         self.status.is_unschedulable
             && self.node_name.is_empty()
-            && !self.status.is_preempting
             && !self.meta.is_deleting()
             && self.is_workload()
     }

@@ -23,6 +23,7 @@ struct Stored {
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
     node_name: String,
+    restart_policy: String,
     containers: Vec<Container>,
     init_containers: Vec<Container>,
     resources: Amounts,
@@ -194,9 +195,12 @@ impl Spec {
         total
     }
 
+    fn lasting_containers(&self) -> impl Iterator<Item = &Container> {
+        self.containers.iter().chain(self.init_containers.iter().filter(|it| it.is_sidecar()))
+    }
+
     fn host_ports(&self) -> Vec<HostPort> {
-        let sidecars = self.init_containers.iter().filter(|init| init.is_sidecar());
-        let ports = self.containers.iter().chain(sidecars).flat_map(|container| &container.ports);
+        let ports = self.lasting_containers().flat_map(|container| &container.ports);
         ports
             .map(|port| HostPort {
                 address: port.host_ip.parse().ok().filter(|ip: &IpAddr| !ip.is_unspecified()),
@@ -216,7 +220,17 @@ impl<'de> Deserialize<'de> for Pod {
 
 impl From<Stored> for Pod {
     fn from(Stored { metadata: mut meta, spec, status }: Stored) -> Self {
-        let read = [keys::DO_NOT_DISRUPT, keys::DO_NOT_EVICT, keys::POD_DELETION_COST];
+        let read = [
+            keys::DO_NOT_DISRUPT,
+            keys::DO_NOT_EVICT,
+            keys::POD_DELETION_COST,
+            keys::RELEASED_FROM,
+            keys::SAFE_TO_EVICT,
+            keys::VPA_UPDATES,
+        ];
+        let mut limits = Resources::new();
+        spec.lasting_containers().for_each(|it| limits.add(&it.resources.limits));
+        limits.overlay(&spec.resources.limits);
         meta.annotations = meta.annotations.iter().filter(|(key, _)| read.contains(key)).collect();
         let (requests, host_ports) = (spec.requests(&status), spec.host_ports());
         let ephemeral = spec.volumes.iter().filter(|volume| volume.ephemeral.is_some());
@@ -232,6 +246,7 @@ impl From<Stored> for Pod {
             node_name: spec.node_name,
             spec: Arc::new(PodSpec {
                 requests,
+                limits,
                 node_selector: spec.node_selector,
                 affinity: spec.affinity,
                 spread: spec.topology_spread_constraints,
@@ -242,6 +257,8 @@ impl From<Stored> for Pod {
                 priority: spec.priority,
                 is_critical: ["system-cluster-critical", "system-node-critical"]
                     .contains(&spec.priority_class_name.as_str()),
+                priority_class: spec.priority_class_name,
+                runs_to_completion: matches!(&*spec.restart_policy, "Never" | "OnFailure"),
                 grace_seconds: spec.termination_grace_period_seconds.unwrap_or(30),
                 containers: spec.containers.into_iter().map(|container| container.name).collect(),
                 ephemeral_volumes,
@@ -251,7 +268,8 @@ impl From<Stored> for Pod {
                 phase: status.phase,
                 is_ready: status.conditions.iter().any(|c| c.kind == "Ready" && c.status == "True"),
                 is_unschedulable: status.has_reason("PodScheduled", "Unschedulable"),
-                is_preempting: !status.nominated_node_name.is_empty(),
+                nominated_node: (!status.nominated_node_name.is_empty())
+                    .then(|| status.nominated_node_name.into()),
                 started: status.start_time,
             },
         }

@@ -109,6 +109,11 @@ impl VolumeClaim {
         self.spec.access_modes.iter().any(|mode| mode == "ReadWriteOncePod")
     }
 
+    /// Whether several nodes can mount it at once.
+    pub fn is_for_many_nodes(&self) -> bool {
+        self.spec.access_modes.iter().any(|mode| mode.ends_with("Many"))
+    }
+
     /// Whether its binding is complete.
     pub fn is_bound(&self) -> bool {
         self.meta.annotations.contains(BIND_COMPLETED)
@@ -203,6 +208,20 @@ impl Volume {
             && (own.volume_mode == "Block") == (wanted.volume_mode == "Block")
             && wanted.access_modes.iter().all(|mode| own.access_modes.contains(mode))
             && wanted.selector.as_ref().is_none_or(|selector| selector.matches(&self.meta.labels))
+    }
+
+    /// The one node that has its data, by name or hostname, if a claim is bound to it.
+    pub fn bound_host(&self) -> Option<&str> {
+        let is_bound =
+            self.spec.claim_ref.is_some() && !matches!(&*self.status.phase, "Released" | "Failed");
+        let [term] = &self.reachable_from().filter(|_| is_bound)?.terms[..] else { return None };
+        // Drivers of local disks have their own keys, such as `topology.topolvm.io/node`.
+        let mut all = term.match_expressions.iter().chain(&term.match_fields);
+        let host = all.find(|it| ["name", "node"].iter().any(|end| it.key.ends_with(end)))?;
+        match &host.values[..] {
+            [only] if host.operator == lifecycle_core::Operator::In => Some(only),
+            _ => None,
+        }
     }
 
     /// Whether it is a `local` or `hostPath` volume, which exists on only one node.

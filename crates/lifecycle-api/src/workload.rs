@@ -155,16 +155,33 @@ impl DisruptionBudget {
     /// Whether the budget, which selects `pod`, refuses its eviction even once all its pods are
     /// healthy. That lasts until someone edits the budget or scales the workload.
     pub fn always_blocks(&self, pod: &Pod) -> bool {
-        let is = |value: &Option<IntOrString>, text: &str| matches!(value, Some(IntOrString::String(held)) if held == text);
-        let by_spec = self.spec.max_unavailable == Some(IntOrString::Int(0))
-            || is(&self.spec.max_unavailable, "0%")
-            || is(&self.spec.min_available, "100%");
         // With an integer `minAvailable` the expected pods are only those that exist now, so an
         // evicted pod that has yet to be recreated lowers the count for a moment.
         let BudgetStatus { expected_pods, desired_healthy, ref disrupted_pods, .. } = self.status;
         let by_status = self.is_status_current()
             && disrupted_pods.is_empty()
             && desired_healthy >= expected_pods;
-        (by_spec || by_status) && self.blocks(pod)
+        (self.says_never() || by_status) && self.blocks(pod)
+    }
+
+    fn says_never(&self) -> bool {
+        let is = |value: &Option<IntOrString>, text: &str| matches!(value, Some(IntOrString::String(held)) if held == text);
+        self.spec.max_unavailable == Some(IntOrString::Int(0))
+            || is(&self.spec.max_unavailable, "0%")
+            || is(&self.spec.min_available, "100%")
+    }
+
+    /// Whether it lets a pod go once one more is Ready. An owner who allows no disruption at all
+    /// does not mean that.
+    pub fn yields_to_successor(&self) -> bool {
+        let BudgetStatus { current_healthy, desired_healthy, .. } = self.status;
+        !self.says_never() && self.meta.unreadable.is_none() && current_healthy >= desired_healthy
+    }
+
+    /// Whether its selector names the label `key`.
+    pub fn selects_by(&self, key: &str) -> bool {
+        self.spec.selector.as_ref().is_some_and(|it| {
+            it.match_labels.contains(key) || it.match_expressions.iter().any(|it| it.key == key)
+        })
     }
 }

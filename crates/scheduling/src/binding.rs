@@ -1,7 +1,7 @@
 //! Predicts which pods of a plan kube-scheduler would leave without a node.
 //!
-//! The scheduler does not know the plan. It binds each pod to the node that is least allocated and
-//! best balanced afterwards, which can leave the free resources in pieces that no pod fits.
+//! New nodes are held for their own pods, but no pod can be steered among the nodes that are open.
+//! There the scheduler takes the least allocated one, which can leave pieces that no pod fits.
 
 use std::{cmp::Reverse, collections::HashSet};
 
@@ -15,6 +15,7 @@ use crate::{
 
 struct Host {
     row: usize,
+    is_new: bool,
     allocatable: Amounts,
     free: Amounts,
 }
@@ -34,8 +35,8 @@ impl Host {
 pub(crate) struct Binding {
     /// The pods that would stay pending.
     pub(crate) pending: Vec<usize>,
-    /// The pods that must be evicted before the others, which have more choice and could take their
-    /// room. It is empty if all have the same choice.
+    /// The pods that must be evicted before the others, which could take their room: those that go
+    /// to open nodes while others go to new ones, or else those with less choice.
     pub(crate) first: Vec<usize>,
 }
 
@@ -55,16 +56,27 @@ pub(crate) fn predict(state: &PlanState, count: usize) -> Binding {
             None => &rows.types[rows.offerings[node.row].ty].allocatable,
         };
         let allocatable = state.tables.dimensions.need(allocatable);
-        let mut host = Host { row: node.row, allocatable, free: node.usable().into() };
+        let mut host = Host {
+            row: node.row,
+            is_new: node.claim.is_some(),
+            allocatable,
+            free: node.usable().into(),
+        };
         amounts::subtract(&mut host.free, &node.used);
         for (pod, class) in node.pods.iter().filter_map(|&pod| Some((pod, classes[pod]?))) {
-            amounts::add(&mut host.free, &class.need);
-            pods.extend((pod < count).then_some((pod, class)));
+            if !host.is_new || pod >= count {
+                amounts::add(&mut host.free, &class.need);
+                pods.extend((pod < count).then_some((pod, class)));
+            }
         }
         hosts.push(host);
     }
-    let is_narrow = narrow_constraints(state, &hosts);
-    let is_first = |&pod: &usize| classes[pod].is_none_or(|it| is_narrow[it.constraints]);
+    let has_new = hosts.iter().any(|it| it.is_new);
+    let is_narrow = narrow_constraints(state, if has_new { &[] } else { &hosts });
+    let is_first = |&pod: &usize| match has_new {
+        true => state.terms[pod].is_none(),
+        false => classes[pod].is_none_or(|it| is_narrow[it.constraints]),
+    };
     let mut first: Vec<_> = (0..count).filter(is_first).collect();
     if first.len() == count {
         first.clear();
@@ -75,7 +87,7 @@ pub(crate) fn predict(state: &PlanState, count: usize) -> Binding {
         let rows = &state.constraints(class).required.rows;
         let allowed = hosts.iter_mut().filter(|it| rows.contains(it.row));
         let scored = allowed.filter_map(|it| Some((it.score(&class.need)?, it)));
-        let best = scored.max_by(|a, b| a.0.total_cmp(&b.0));
+        let best = scored.max_by(|a, b| b.1.is_new.cmp(&a.1.is_new).then(a.0.total_cmp(&b.0)));
         best.map(|(_, host)| amounts::subtract(&mut host.free, &class.need)).is_none()
     });
     Binding { pending: pods.into_iter().map(|(pod, _)| pod).collect(), first }

@@ -12,13 +12,28 @@ use crate::{
     row_table::RowTable,
 };
 
-pub(crate) fn reserve_overhead(table: &mut RowTable, problem: &Problem, dimensions: &Dimensions) {
+/// The indices of the problem's nodes that lack a pod of one of its daemons.
+pub fn lacking_daemons(problem: &Problem) -> Vec<usize> {
+    let mut table = RowTable::default();
+    table.nodes = &problem.nodes;
+    find_rows(&mut table, problem);
+    let lacks = |&node: &usize| {
+        let bound: Vec<_> = problem.nodes[node].pods.iter().map(|it| &**it).collect();
+        awaited(&table, &problem.daemons, node, &bound).next().is_some()
+    };
+    (0..problem.nodes.len()).filter(lacks).collect()
+}
+
+fn find_rows(table: &mut RowTable, problem: &Problem) {
     let matcher = Matcher::new(table);
     let rows = problem.daemons.iter().map(|daemon| {
         &matcher.selected_by(&daemon.spec) & &matcher.tolerated(&daemon.spec.tolerations)
     });
     table.daemon_rows = rows.collect();
+}
 
+pub(crate) fn reserve_overhead(table: &mut RowTable, problem: &Problem, dimensions: &Dimensions) {
+    find_rows(table, problem);
     let mut known = HashMap::new();
     for row in 0..table.offerings.len() {
         // The offerings of one type mostly have the same daemons.

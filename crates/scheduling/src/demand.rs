@@ -24,6 +24,14 @@ use crate::{
 pub(crate) struct Relaxation {
     pub(crate) rows: Mask,
     pub(crate) rules: Vec<Rule>,
+    /// The same with further preferences, which are followed where that needs no further node.
+    pub(crate) free: Vec<Relaxation>,
+}
+
+impl Relaxation {
+    pub(crate) fn keeps_apart(&self) -> bool {
+        self.rules.iter().any(Rule::is_apart)
+    }
 }
 
 /// All of a pod's scheduling constraints, apart from its resource requests.
@@ -35,6 +43,9 @@ pub(crate) struct PodConstraints<'a> {
     pub(crate) on_existing: Vec<Relaxation>,
     /// The relaxations to try on new nodes, strictest first.
     pub(crate) on_new: Vec<Relaxation>,
+    /// Whether it runs already, and gets a new node before it shares a host or a zone with its
+    /// replicas. The scheduler would not wait for that node with a pod that is pending.
+    pub(crate) stays_apart: bool,
     pub(crate) counted_in: Vec<usize>,
     pub(crate) ports: &'a [HostPort],
     /// Volumes that other pods use too, which a node attaches only once.
@@ -167,7 +178,7 @@ fn profiles<'a>(
         volumes::inline_disks(pod, dimensions).for_each(|dimension| need[dimension] += 1);
 
         let spec = &*pod.spec;
-        let identity = (&pod.meta.namespace, &pod.meta.labels);
+        let identity = (&pod.meta.namespace, &pod.meta.labels, pod.node_name.is_empty());
         let fields = (&spec.node_selector, &spec.affinity, &spec.spread, &spec.tolerations);
         let key = (identity, fields, &spec.host_ports, reach, shared_volumes);
         let profile = *ids.entry(key).or_insert_with_key(|(.., reach, shared)| {
@@ -213,11 +224,11 @@ fn distinct_constraints<'a>(
         counted_in.extend(anti_counters);
         own.required.extend(imposed);
         if tables.problem.ignores_preferences {
-            (own.preferred_terms, own.preferred_spread) = Default::default();
+            (own.preferred_terms, own.preferred_spread, own.apart) = Default::default();
         }
         let node_affinity = spec.affinity.as_ref().map(|affinity| &affinity.node_affinity);
         let key = (&spec.node_selector, node_affinity, &spec.tolerations, &spec.host_ports);
-        let nodes = (choices.entry((key, profile.reach)))
+        let nodes = (choices.entry((key, profile.reach, profile.pod.node_name.is_empty())))
             .or_insert_with(|| NodeChoices::new(tables, profile));
 
         let rules = || own.required.iter().chain(&own.preferred_terms).chain(&own.preferred_spread);
@@ -236,11 +247,14 @@ fn distinct_constraints<'a>(
         } else {
             Phase::Independent
         };
-        let (required, on_existing, on_new) = nodes.relaxations(&own);
+        let (required, mut on_existing, on_new) = nodes.relaxations(&own);
+        let stays_apart = !own.apart.is_empty() && !profile.pod.node_name.is_empty();
+        on_existing.retain(|it| !stays_apart || it.keeps_apart());
         let constraints = PodConstraints {
             required,
             on_existing,
             on_new,
+            stays_apart,
             ports: &spec.host_ports,
             shared_volumes: profile.shared_volumes.clone(),
             pins_group: !rules().map(|r| r.counter).chain(counted_in.iter().copied()).all(is_host)
@@ -268,6 +282,12 @@ impl NodeChoices {
                 allowed.difference_with(rows);
             }
         }
+        let nodes = tables.problem.nodes.iter().enumerate();
+        for (node, _) in
+            nodes.filter(|(_, it)| it.is_leaving_soon && !profile.pod.node_name.is_empty())
+        {
+            allowed.remove(tables.rows.row_of_node(node));
+        }
         let mut preferred: Vec<_> =
             spec.affinity.iter().flat_map(|affinity| &affinity.node_affinity.preferred).collect();
         preferred.retain(|_| !tables.problem.ignores_preferences);
@@ -292,21 +312,53 @@ impl NodeChoices {
     }
 
     /// The required constraints, and the relaxations for existing and for new nodes. Preferences
-    /// drop in order: pod affinity, anti-affinity, node affinity, spread, `PreferNoSchedule`.
+    /// drop in order: pod affinity, anti-affinity, node affinity, spread, the domains that replicas
+    /// keep, `PreferNoSchedule`.
     fn relaxations(&self, own: &OwnRules) -> (Relaxation, Vec<Relaxation>, Vec<Relaxation>) {
         let (terms, spread) = (&own.preferred_terms[..], &own.preferred_spread[..]);
         let unpreferred = self.allowed.len() - 1;
-        let kept = |terms: &[Rule], spread: &[Rule]| [&own.required[..], terms, spread].concat();
-        let steps: Vec<_> = ((0..terms.len()).map(|dropped| (0, kept(&terms[dropped..], spread))))
-            .chain((0..unpreferred).map(|preference| (preference, kept(&[], spread))))
-            .chain((0..=spread.len()).map(|dropped| (unpreferred, kept(&[], &spread[dropped..]))))
-            .collect();
-        let relaxed =
-            |rows: &Mask, rules: &[Rule]| Relaxation { rows: rows.clone(), rules: rules.into() };
-        let on_existing = steps.iter().map(|(at, rules)| relaxed(&self.allowed[*at], rules));
+        let [apart, even] = [false, true].map(|is_even| {
+            let rule = |&counter| Rule { counter, kind: RuleKind::Apart { is_even } };
+            own.apart.iter().map(rule).collect::<Vec<_>>()
+        });
+        let steps = |terms: &[Rule], spread: &[Rule], last: &[Rule]| -> Vec<_> {
+            let kept = |terms: &[Rule], spread: &[Rule]| {
+                [&own.required[..], &apart, terms, spread].concat()
+            };
+            ((0..terms.len()).map(|dropped| (0, kept(&terms[dropped..], spread))))
+                .chain((0..unpreferred).map(|preference| (preference, kept(&[], spread))))
+                .chain(
+                    (0..spread.len()).map(|dropped| (unpreferred, kept(&[], &spread[dropped..]))),
+                )
+                .chain([(unpreferred, kept(&[], last))])
+                .chain(
+                    (0..=apart.len()).map(|dropped| {
+                        (unpreferred, [&own.required[..], &apart[dropped..]].concat())
+                    }),
+                )
+                .collect()
+        };
+        let relaxed = |rows: &Mask, rules: &[Rule]| Relaxation {
+            rows: rows.clone(),
+            rules: rules.into(),
+            free: Vec::new(),
+        };
+        let on_existing = steps(terms, spread, &even);
+        let on_existing = on_existing.iter().map(|(at, rules)| relaxed(&self.allowed[*at], rules));
+
+        let (affinities, away): (Vec<_>, Vec<_>) =
+            terms.iter().cloned().partition(Rule::is_affinity);
+        let away = [&away[..], spread].concat();
+        let with_free = |rows: &Mask, rules: &[Rule]| {
+            let further = (0..away.len()).map(|dropped| &away[dropped..]).chain([&even[..]]);
+            let free =
+                further.filter(|it| !it.is_empty()).map(|it| relaxed(rows, &[rules, it].concat()));
+            Relaxation { free: free.collect(), ..relaxed(rows, rules) }
+        };
+        let (paid, with_free) = (&steps(&affinities, &[], &[]), &with_free);
         let on_new = self.by_term.iter().flat_map(|by_preference| {
-            steps.iter().flat_map(move |(at, rules)| {
-                by_preference[*at].iter().map(move |rows| relaxed(rows, rules))
+            paid.iter().flat_map(move |(at, rules)| {
+                by_preference[*at].iter().map(move |rows| with_free(rows, rules))
             })
         });
         (

@@ -159,7 +159,7 @@ impl<'f> Explainer<'f> {
             .zip(&state.demand.daemon_counters)
             .filter_map(|(daemon, counters)| counters.contains(&rule.counter).then_some(daemon));
         match rule.kind {
-            RuleKind::Spread { .. } => Cause::Spread(key),
+            RuleKind::Spread { .. } | RuleKind::Apart { .. } => Cause::Spread(key),
             RuleKind::Affinity { .. } => {
                 let unstated = counted.find_map(|(daemon, _)| {
                     let label = self.failing_key(pool, &daemon.spec)?;

@@ -79,6 +79,7 @@ mod template;
 mod topology;
 mod volumes;
 
+pub use daemons::lacking_daemons;
 pub use plan::{Cause, NewNode, Placement, Plan, Reason, Unplaced, Unsupported};
 pub use problem::{AttachLimits, ExistingNode, PendingPod, PoolSupply, Problem};
 pub use solve::solve;

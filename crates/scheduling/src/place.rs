@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use crate::{
     amounts::{self, Amounts},
-    demand::{Class, Relaxation},
+    demand::{Class, PodConstraints, Relaxation},
     mask::Mask,
     sizing::size_bonus,
     state::{Growth, PlanState},
@@ -35,7 +35,7 @@ impl<'a> Placer<'a> {
         let node_of = |group: usize| table.node_at(state.topology.groups[group].row);
         let (mut existing_groups, launchable): (Vec<_>, Vec<_>) =
             (0..state.by_group.len()).partition(|&group| node_of(group).is_some());
-        existing_groups.sort_by_key(|&group| node_of(group).map(|node| !node.is_initialized));
+        existing_groups.sort_by_key(|&group| node_of(group).map(|node| node.rank()));
         let weight = |group: usize| table.pools[state.pool_of(group)].pool.weight;
         let tiers =
             launchable.chunk_by(|&a, &b| weight(a) == weight(b)).map(<[_]>::to_vec).collect();
@@ -99,29 +99,39 @@ impl<'a> Placer<'a> {
     }
 
     fn place(&mut self, pod: usize, class: &Class) -> bool {
-        let on_new = &self.state.constraints(class).on_new;
+        let PodConstraints { required, on_new, stays_apart, .. } = self.state.constraints(class);
+        let first = on_new.iter().filter(|it| *stays_apart && it.keeps_apart());
+        let mut rest = on_new.iter().filter(|it| !(*stays_apart && it.keeps_apart()));
         self.place_on_existing(pod, class)
-            || on_new.iter().any(|relaxed| self.place_on_new(pod, class, relaxed))
+            || first.into_iter().any(|relaxed| self.place_on_new(pod, class, relaxed))
+            || *stays_apart && self.join_existing((pod, class), required)
+            || rest.any(|relaxed| self.place_on_new(pod, class, relaxed))
     }
 
-    /// kube-scheduler binds a pod as soon as any node meets its requirements, so every preference
-    /// is dropped before a node is launched.
+    /// kube-scheduler binds a pod as soon as any node meets its requirements, so a pending pod's
+    /// preferences are all dropped before a node is launched.
     pub(crate) fn place_on_existing(&mut self, pod: usize, class: &Class) -> bool {
-        self.state.constraints(class).on_existing.iter().any(|relaxed| {
-            let checks = self.state.topology.checks(&relaxed.rules);
-            (0..self.existing_groups.len()).any(|at| {
-                self.join(self.existing_groups[at], (pod, class), (relaxed, &checks), Growth::None)
-            })
-        })
+        let on_existing = &self.state.constraints(class).on_existing;
+        on_existing.iter().any(|relaxed| self.join_existing((pod, class), relaxed))
+    }
+
+    fn join_existing(&mut self, pod: (usize, &Class), relaxed: &Relaxation) -> bool {
+        let checks = self.state.topology.checks(&relaxed.rules);
+        (0..self.existing_groups.len())
+            .any(|at| self.join(self.existing_groups[at], pod, (relaxed, &checks), Growth::None))
     }
 
     fn place_on_new(&mut self, pod: usize, class: &Class, relaxed: &Relaxation) -> bool {
-        let checks = self.state.topology.checks(&relaxed.rules);
-        let (pod, rules, tiers) = ((pod, class), (relaxed, &checks[..]), 0..self.tiers.len());
-        tiers.clone().any(|tier| self.join_tier(tier, pod, rules, Growth::CostEffective))
-            || tiers.into_iter().any(|tier| {
-                self.launch(tier, pod, rules) || self.join_tier(tier, pod, rules, Growth::Maximum)
-            })
+        let all = relaxed.free.iter().chain([relaxed]);
+        let all: Vec<_> = all.map(|it| (it, self.state.topology.checks(&it.rules))).collect();
+        let (pod, tiers) = ((pod, class), 0..self.tiers.len());
+        let each = || all.iter().map(|(relaxed, checks)| (*relaxed, &checks[..]));
+        each().any(|rules| {
+            tiers.clone().any(|tier| self.join_tier(tier, pod, rules, Growth::CostEffective))
+        }) || tiers.into_iter().any(|tier| {
+            each().any(|rules| self.launch(tier, pod, rules))
+                || each().any(|rules| self.join_tier(tier, pod, rules, Growth::Maximum))
+        })
     }
 
     pub(crate) fn join_tier(
@@ -149,7 +159,8 @@ impl<'a> Placer<'a> {
             return false;
         }
         let (last_class, class_skipped) = &mut self.class_skipped;
-        if !std::ptr::eq(std::mem::replace(last_class, class), class) {
+        // A node that such a rule refuses may be allowed for the very next pod.
+        if !std::ptr::eq(std::mem::replace(last_class, class), class) || relaxed.keeps_apart() {
             class_skipped.clear();
         }
         let search = (class.constraints, std::ptr::from_ref(relaxed), group, growth);

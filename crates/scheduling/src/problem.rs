@@ -83,6 +83,10 @@ pub struct ExistingNode {
     pub is_initialized: bool,
     /// Whether it may take more pods. One that may not still counts for topology.
     pub takes_pods: bool,
+    /// Whether it takes only the pods that fit on no other initialized node.
+    pub is_last_resort: bool,
+    /// Whether it takes no pod that still runs on another node, because that would move twice.
+    pub is_leaving_soon: bool,
 }
 
 impl ExistingNode {
@@ -98,7 +102,14 @@ impl ExistingNode {
             attach_limits: AttachLimits::new(),
             is_initialized: true,
             takes_pods: true,
+            is_last_resort: false,
+            is_leaving_soon: false,
         }
+    }
+
+    /// Nodes with a lower rank are used first.
+    pub(crate) fn rank(&self) -> (bool, bool) {
+        (!self.is_initialized, self.is_last_resort)
     }
 }
 

@@ -3,9 +3,10 @@
 use std::{cmp::Reverse, collections::HashMap};
 
 use lifecycle_api::{
-    InclusionPolicy, Pod, PodAffinityTerm, PreferredPodTerm, SpreadConstraint, WhenUnsatisfiable,
+    Affinity, InclusionPolicy, Pod, PodAffinityTerm, PreferredPodTerm, SpreadConstraint,
+    WhenUnsatisfiable,
 };
-use lifecycle_core::{Operator, RequirementSpec};
+use lifecycle_core::{Operator, RequirementSpec, names};
 
 use crate::{
     Problem,
@@ -13,6 +14,9 @@ use crate::{
     matcher::Matcher,
     selector::{PodSelector, PodSets},
 };
+
+/// Replicas that prefer to be apart get and keep so many hosts or zones, even if that costs more.
+pub(crate) const KEPT_DOMAINS: usize = 3;
 
 /// A condition on the number of pods that `counter` has in a node's domain.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -24,6 +28,10 @@ pub(crate) struct Rule {
 impl Rule {
     pub(crate) fn is_spread(&self) -> bool {
         matches!(self.kind, RuleKind::Spread { .. })
+    }
+
+    pub(crate) fn is_apart(&self) -> bool {
+        matches!(self.kind, RuleKind::Apart { .. })
     }
 
     pub(crate) fn is_affinity(&self) -> bool {
@@ -40,6 +48,9 @@ pub(crate) enum RuleKind {
     Affinity { first_of: Option<Vec<usize>> },
     /// The count is zero.
     AntiAffinity,
+    /// The count is zero, until [`KEPT_DOMAINS`] domains have a pod. With `is_even` it is then at
+    /// most their mean.
+    Apart { is_even: bool },
 }
 
 /// Which pods a counter counts, and by which topology key.
@@ -59,6 +70,8 @@ pub(crate) struct OwnRules {
     pub(crate) required: Vec<Rule>,
     pub(crate) preferred_terms: Vec<Rule>,
     pub(crate) preferred_spread: Vec<Rule>,
+    /// The counters of those preferences that keep the pod away from its own replicas.
+    pub(crate) apart: Vec<usize>,
 }
 
 /// Converts pods' specs into rules, and collects the counters that those rules need.
@@ -129,7 +142,18 @@ impl<'a> RuleSet<'a> {
                 WhenUnsatisfiable::ScheduleAnyway => rules.preferred_spread.push(rule),
             }
         }
-        let Some(affinity) = &pod.spec.affinity else { return rules };
+        if let Some(affinity) = &pod.spec.affinity {
+            self.read_affinity(pod, affinity, &mut rules);
+        }
+        let soft = rules.preferred_terms.iter().filter(|it| !it.is_affinity());
+        let counters = soft.chain(&rules.preferred_spread).map(|it| it.counter);
+        rules.apart = counters.filter(|&it| self.sets.contains(self.specs[it].set, pod)).collect();
+        // Hosts can be had even where zones cannot, so they are given up last.
+        rules.apart.sort_by_key(|&it| self.specs[it].key == names::HOSTNAME);
+        rules
+    }
+
+    fn read_affinity(&mut self, pod: &'a Pod, affinity: &'a Affinity, rules: &mut OwnRules) {
         rules.required.extend(self.affinity(pod, &affinity.pod_affinity.required));
         for term in &affinity.pod_anti_affinity.required {
             rules.required.push(self.anti_affinity(pod, term));
@@ -140,7 +164,6 @@ impl<'a> RuleSet<'a> {
         for term in by_weight(&affinity.pod_anti_affinity.preferred) {
             rules.preferred_terms.push(self.anti_affinity(pod, term));
         }
-        rules
     }
 
     fn anti_affinity(&mut self, pod: &'a Pod, term: &'a PodAffinityTerm) -> Rule {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use lifecycle_api::{Pod, PodAffinityTerm, SpreadConstraint};
+use lifecycle_api::{Pod, PodAffinityTerm, SpreadConstraint, WhenUnsatisfiable};
 use lifecycle_core::{LabelSelector, Labels, Operator, RequirementSpec};
 
 use crate::Problem;
@@ -44,6 +44,15 @@ impl<'a> PodSelector<'a> {
             labels: constraint.label_selector.as_ref(),
             own_labels: own_labels(pod, &constraint.match_label_keys, true),
         }
+    }
+
+    /// The pods that `pod` prefers to keep away from, each with the topology key.
+    pub(crate) fn preferred_apart(pod: &'a Pod) -> impl Iterator<Item = (Self, &'a str)> {
+        let spread = pod.spec.spread.iter();
+        let spread = spread.filter(|it| it.when_unsatisfiable == WhenUnsatisfiable::ScheduleAnyway);
+        let terms = pod.spec.affinity.iter().flat_map(|it| &it.pod_anti_affinity.preferred);
+        (spread.map(|it| (Self::of_spread(pod, it), &*it.topology_key)))
+            .chain(terms.map(|it| (Self::of_term(pod, &it.term), &*it.term.topology_key)))
     }
 
     /// Whether it picks every pod of its namespaces.

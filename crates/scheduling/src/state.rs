@@ -372,7 +372,7 @@ impl<'a> PlanState<'a> {
         checks: &[TopologyCheck],
     ) -> bool {
         let Node { row, ports, claim, .. } = &self.nodes[node];
-        let mut lasting = checks.iter().filter(|check| !check.rule.is_affinity());
+        let mut lasting = checks.iter().filter(|it| !it.rule.is_affinity() && !it.rule.is_apart());
         claim.is_none() && !relaxed.rows.contains(*row)
             || ports_clash(ports.iter().copied(), constraints.ports)
             || lasting.any(|check| self.topology.blocks_host(check, node))

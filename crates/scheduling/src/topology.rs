@@ -12,11 +12,11 @@ use lifecycle_core::names;
 use crate::{
     mask::{Mask, Masks},
     row_table::RowTable,
-    rules::{CounterSpec, Rule, RuleKind},
+    rules::{CounterSpec, KEPT_DOMAINS, Rule, RuleKind},
 };
 
 /// Rows that topology rules treat alike, apart from the hostname: offerings of one template, or
-/// existing nodes that are all initialized or all not. A planned node never changes its group.
+/// existing nodes of one rank. A planned node never changes its group.
 pub(crate) struct DomainGroup {
     /// Any one of its rows.
     pub(crate) row: usize,
@@ -44,6 +44,8 @@ struct Counter<'a> {
     key: Option<usize>,
     by_domain: Vec<usize>,
     total: usize,
+    /// How many domains or hosts have a pod.
+    occupied: usize,
     /// The domains that have a node or that a pool could launch in.
     possible: Vec<usize>,
     present: FixedBitSet,
@@ -111,8 +113,7 @@ impl<'a> Topology<'a> {
             keys.iter().map(|key| numbered(rows().map(|row| table.label(row, key)))).collect();
 
         let mut group_of_row = numbered(rows().map(|row| {
-            let is_initialized = table.node_at(row).map(|node| node.is_initialized);
-            is_initialized.ok_or_else(|| table.offerings[row].template)
+            table.node_at(row).map(|node| node.rank()).ok_or_else(|| table.offerings[row].template)
         }));
         for values in &domains {
             group_of_row = numbered(group_of_row.iter().zip(values));
@@ -153,6 +154,7 @@ impl<'a> Topology<'a> {
                 key,
                 by_domain: vec![0; size],
                 total: 0,
+                occupied: 0,
                 possible: Vec::new(),
                 present: FixedBitSet::with_capacity(size),
                 hosts: (0, 0),
@@ -232,11 +234,13 @@ impl<'a> Topology<'a> {
         let (group, on_host) = &mut self.nodes[node];
         for &id in counters {
             let counter = &mut self.counters[id];
-            match (counter.key, counter.domain(&self.groups[*group])) {
-                (None, _) => *on_host.entry(id).or_default() += 1,
-                (_, Some(domain)) => counter.by_domain[domain] += 1,
+            let count = match (counter.key, counter.domain(&self.groups[*group])) {
+                (None, _) => on_host.entry(id).or_default(),
+                (_, Some(domain)) => &mut counter.by_domain[domain],
                 (_, None) => continue,
-            }
+            };
+            counter.occupied += usize::from(*count == 0);
+            *count += 1;
             counter.total += 1;
         }
     }
@@ -275,6 +279,15 @@ impl<'a> Topology<'a> {
             RuleKind::Affinity { first_of: Some(ids) } if ids.iter().all(is_zero) => 0..=usize::MAX,
             RuleKind::Affinity { .. } => 1..=usize::MAX,
             RuleKind::AntiAffinity => 0..=0,
+            RuleKind::Apart { is_even } => {
+                let Counter { key, possible, occupied, total, .. } = &self.counters[rule.counter];
+                match *occupied < key.map_or(KEPT_DOMAINS, |_| possible.len().min(KEPT_DOMAINS)) {
+                    true => 0..=0,
+                    false => {
+                        0..=total.checked_div(*occupied).filter(|_| *is_even).unwrap_or(usize::MAX)
+                    }
+                }
+            }
         };
         rules.iter().map(|rule| TopologyCheck { rule, counts: counts(rule) }).collect()
     }

@@ -1,6 +1,7 @@
 //! Checks a record of what happened, entry by entry, against rules that do not depend on Joiner's
 //! implementation. The soak and the simulation both use it.
 
+mod availability;
 mod convergence;
 mod fact;
 mod history;
@@ -54,6 +55,8 @@ struct TrackedClaim {
     deleted_at: Option<u64>,
     /// Whether its Node has been empty at any point since it was marked for disruption.
     was_empty: bool,
+    /// Whether it was deleted because it had expired.
+    has_expired: bool,
 }
 
 #[derive(Default)]
@@ -115,6 +118,11 @@ pub struct Checker {
     former_pools: Vec<(Timestamp, Arc<Value>)>,
     /// When each claim went, and its pool.
     ended_claims: Vec<(Timestamp, String)>,
+    /// When each workload last lost a Ready pod other than by an eviction.
+    losses: HashMap<String, Timestamp>,
+    /// The UID of the pod that was evicted last.
+    last_evicted: String,
+    last_input: Timestamp,
     since_input: Option<SinceInput>,
     history: VecDeque<Entry>,
     /// How many claims have come and gone, by why they went.
@@ -158,8 +166,14 @@ impl Checker {
                 return self.check_drained(&machine, "its machine was deleted");
             }
             Fact::PodDeleted { pod } => return self.check_pod_deletion(&pod),
-            Fact::PodEvicted { pod } => return self.count_eviction(&pod),
-            Fact::Input { .. } => self.note_input(),
+            Fact::PodEvicted { pod } => {
+                self.check_eviction(&pod)?;
+                return self.count_eviction(&pod);
+            }
+            Fact::Input { .. } => {
+                self.last_input = entry.at;
+                self.note_input()
+            }
             Fact::Paused { pool, is_paused: true } => {
                 _ = self.pauses.entry(pool).or_insert(entry.at)
             }
@@ -222,6 +236,7 @@ impl Checker {
             }
             Kind::Pod => {
                 self.note_waiting(object, is_gone);
+                self.note_loss(before.as_deref(), object, is_gone);
                 if !object.host().is_empty()
                     && before.as_ref().is_none_or(|it| it.host().is_empty())
                 {

@@ -4,7 +4,9 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use crate::{Checked, Checker, Kind, Machine, Object, Rule::PodBudgets, broken};
+use crate::{
+    Checked, Checker, Kind, Machine, Object, Rule::PodBudgets, availability::is_released, broken,
+};
 
 /// A cloud's deadline that is further away than this forces nothing.
 pub(crate) const NEAR: SignedDuration = SignedDuration::from_hours(1);
@@ -20,7 +22,7 @@ impl Checker {
     }
 
     /// When the pods of a node must be gone, because its owner, its cloud or its repair says so.
-    fn deadline(&self, node: &str) -> Option<Timestamp> {
+    pub(crate) fn deadline(&self, node: &str) -> Option<Timestamp> {
         let (machine, tracked) = self.tracked_claim_of(node)?;
         let deleted = tracked.claim.time("/metadata/deletionTimestamp").unwrap_or(self.now);
         let period = tracked.claim.duration("/spec/terminationGracePeriod");
@@ -40,6 +42,14 @@ impl Checker {
         let grace = pod.duration("/spec/terminationGracePeriodSeconds").unwrap_or_default();
         if self.deadline(pod.host()).is_some_and(|deadline| self.now + grace >= deadline) {
             self.forced_pods += 1;
+            return Ok(());
+        }
+        // A pod that has left its ReplicaSet goes with its Deployment's others.
+        let is_surplus = |pod: &Value| {
+            let is_wanted = self.siblings(pod).any(|it| !it.is_deleting() && !is_released(it));
+            is_released(pod) && (!is_wanted || self.is_recent(self.last_input))
+        };
+        if self.objects.get(Kind::Pod, name).is_some_and(|it| is_surplus(it)) {
             return Ok(());
         }
         let detail = format!("the pod {name} was deleted, not evicted");

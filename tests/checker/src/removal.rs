@@ -43,7 +43,8 @@ impl Checker {
             self.note_input();
         }
         *self.endings.entry(reason).or_default() += 1;
-        self.tracked_claims.entry(uid.into()).or_default().deleted_at = Some(self.revision);
+        let tracked = self.tracked_claims.entry(uid.into()).or_default();
+        (tracked.deleted_at, tracked.has_expired) = (Some(self.revision), reason == EXPIRY);
         Ok(())
     }
 

@@ -10,6 +10,7 @@ pub enum Rule {
     NoUnaskedRemoval,
     NoLostWrite,
     PodBudgets,
+    Availability,
     Convergence,
     Limits,
     NodeBudgets,
@@ -31,6 +32,7 @@ impl fmt::Display for Rule {
             Self::PodBudgets => {
                 "no pod loses its machine, its PDB or part of its grace without a real deadline"
             }
+            Self::Availability => "a move that Joiner chooses takes no workload to zero",
             Self::Convergence => "once faults stop, everything converges",
             Self::Limits => "a pool's limits are never exceeded",
             Self::NodeBudgets => "disruptions never outnumber a pool's budget",

@@ -160,3 +160,16 @@ pub(super) async fn a_job_fails_on_an_eviction_and_completes_on_success(world: &
         assert!(pods_of(world, job).await.iter().all(|it| name(it) == name(pod)));
     }
 }
+
+pub(super) async fn a_pod_without_its_hash_is_given_up_and_replaced(world: &World) {
+    add_node(world, "release", "a", Value::Null).await;
+    world.create(&workload_of("Deployment", "release", 1)).await;
+    let old = wait_bound(world, "release", 1).await.remove(0);
+    world
+        .patch("pods", name(&old), &json!({"metadata": {"labels": {"pod-template-hash": null}}}))
+        .await;
+    wait_bound(world, "release", 2).await;
+    let is_ownerless =
+        |it: &Value| items(it, "/metadata/ownerReferences").is_empty() && !is_deleting(it);
+    world.wait_for("pods", name(&old), "to have no owner", is_ownerless).await;
+}

@@ -63,6 +63,8 @@ contract! {
     controllers::a_job_fails_on_an_eviction_and_completes_on_success,
     scheduler::a_pod_waits_until_there_is_room,
     scheduler::a_pod_goes_to_the_emptiest_node_whose_taints_it_tolerates,
+    controllers::a_pod_without_its_hash_is_given_up_and_replaced,
+    scheduler::a_nominated_pod_gets_its_node_ahead_of_an_older_one,
     scheduler::anti_affinity_and_spread_hold,
 }
 

@@ -70,3 +70,33 @@ pub(super) async fn anti_affinity_and_spread_hold(world: &World) {
         assert_eq!(hosts, [Some(format!("{case}-a")), Some(format!("{case}-b")), None]);
     }
 }
+
+pub(super) async fn a_nominated_pod_gets_its_node_ahead_of_an_older_one(world: &World) {
+    add_known_nodes(world, "nominee", &[("a", json!([taint("a")]))]).await;
+    for name in ["older", "planned"] {
+        assert_eq!(place(world, "nominee", name, "1500m", json!({})).await, None);
+    }
+    // Another case's Node may make the scheduler try the pod too early, which clears the field.
+    let (mut tries, nomination) = (0, json!({"status": {"nominatedNodeName": "nominee-a"}}));
+    loop {
+        world.patch("pods", "nominee-planned/status", &nomination).await;
+        world.remove_taint("nominee-a", "a").await;
+        let is_bound = |it: &Value| !text(it, "/spec/nodeName").is_empty();
+        let first = until("a pod to be bound", async || {
+            pods_of(world, "nominee").await.into_iter().find(is_bound)
+        })
+        .await;
+        if name(&first) == "nominee-planned" {
+            return;
+        }
+        tries += 1;
+        assert!(tries < 4, "the older pod always got the node");
+        world.patch("nodes", "nominee-a", &json!({"spec": {"taints": [taint("a")]}})).await;
+        for name in ["nominee-older", "nominee-planned"] {
+            world.stop_pod(name).await;
+        }
+        for name in ["older", "planned"] {
+            place(world, "nominee", name, "1500m", json!({})).await;
+        }
+    }
+}

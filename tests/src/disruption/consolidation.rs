@@ -58,7 +58,7 @@ async fn separate_binaries_shrink_a_fleet_as_plan_and_dry_run_say_and_move_each_
 
     let (leaving, claims) =
         (world.extremes("nodes", is_leaving).await, world.extremes("nodeclaims", |_| true).await);
-    let avoided = |node: &Value| taint_keys(node).contains(&"joiner/consolidation-candidate");
+    let avoided = |node: &Value| taint_keys(node).contains(&"joiner/disruption-candidate");
     let avoided = world.extremes("nodes", avoided).await;
     let _disruption = world.spawn(line).await;
     let is_noted =

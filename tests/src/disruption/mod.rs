@@ -1,5 +1,6 @@
 //! Disruption: emptiness, consolidation, drift, expiry and repair.
 
+mod availability;
 mod backoff;
 mod consolidation;
 mod controls;
@@ -11,3 +12,4 @@ mod inventory;
 mod records;
 mod repair;
 mod replacement;
+mod steering;

@@ -25,6 +25,8 @@ const RESOURCES: &[(&str, &str, &str, bool)] = &[
     ("Pod", "pods", "v1", true),
     ("Event", "events", "v1", true),
     ("ConfigMap", "configmaps", "v1", true),
+    ("Service", "services", "v1", true),
+    ("ResourceQuota", "resourcequotas", "v1", true),
     ("LimitRange", "limitranges", "v1", true),
     ("RuntimeClass", "runtimeclasses", "node.k8s.io/v1", false),
     ("PersistentVolume", "persistentvolumes", "v1", false),

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+pub(crate) const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 pub(crate) const FINALIZER: &str = "karpenter.sh/termination";
 
 /// What one API version calls things.
@@ -114,12 +115,14 @@ pub(crate) fn booted(name: &str, provider_id: &str) -> Value {
     })
 }
 
-/// A pod that is bound to `node`, or pending if that is empty.
+/// A pod that is bound to `node`, or pending if that is empty. The test plays its controller, whose
+/// kind the garbage collector does not know, and accepts an outage.
 pub(crate) fn pod(name: &str, node: &str) -> Value {
+    let owner = json!({"apiVersion": "example.test/v1", "kind": "Test", "name": name, "uid": name, "controller": true});
     json!({
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {"name": name, "labels": {"app": name}},
+        "metadata": {"name": name, "labels": {"app": name}, "ownerReferences": [owner], "annotations": {SAFE_TO_EVICT: "true"}},
         "spec": {"nodeName": node, "containers": [{"name": "main", "image": "none"}]},
     })
 }

@@ -65,10 +65,10 @@ impl World {
     }
 
     /// Adds the simulation's cloud, whose class is [`SIM`], and returns what starts Joiner on it.
-    pub(crate) async fn add_cloud(&self) -> impl AsyncFn() -> Embedded {
+    pub(crate) async fn add_cloud(&self) -> impl AsyncFn() -> Embedded + use<> {
         let Plane::InMemory { server, .. } = &self.plane else { panic!("it is in memory only") };
         self.create(&json!({"kind": SIM.1, "metadata": {"name": "default"}})).await;
-        let provider = server.start_cloud();
+        let (provider, server) = (server.start_cloud(), server.clone());
         async move || {
             let added = [Controller::Provisioning, Controller::Disruption];
             let builder = Operator::builder(server.client()).controllers(LIFECYCLE);

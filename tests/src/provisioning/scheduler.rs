@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::workloads::{self, DEPLOYMENTS, Nodes};
+use super::workloads::{self, Nodes};
 use crate::harness::*;
 
 /// Waits for a round that begins after this call, by way of a pod that fits nowhere.
@@ -82,10 +82,16 @@ fn seeds(usual: &str) -> Vec<u64> {
 #[tokio::test]
 async fn mixed_workloads_on_dedicated_nodes_need_about_the_nodes_first_planned() {
     for seed in seeds("1,2") {
-        let Outcome { plan, launched, .. } = run_workloads(seed, Nodes::Dedicated).await;
-        let planned = items(&plan, "/nodes").len();
-        assert!(launched.abs_diff(planned) <= (planned / 10).max(1), "seed {seed}");
+        assert_about_as_planned(&run_workloads(seed, Nodes::Dedicated).await, seed);
     }
+}
+
+fn assert_about_as_planned(Outcome { plan, launched, .. }: &Outcome, seed: u64) {
+    let planned = items(plan, "/nodes").len();
+    assert!(
+        launched.abs_diff(planned) <= (planned / 10).max(1),
+        "seed {seed}: {launched} of {planned}"
+    );
 }
 
 async fn consolidate(world: &World) {
@@ -107,14 +113,11 @@ async fn wait_price(outcome: &Outcome, seed: u64, most: f64) {
     .await;
 }
 
-/// The scheduler does not know the plan. It gives capacity launched for a constrained pod to a pod
-/// that could run anywhere, so any Deployment may need one more node.
 #[tokio::test]
 async fn mixed_workloads_on_shared_nodes_all_run_and_are_repacked_when_they_shrink() {
     for seed in seeds("1,2") {
         let outcome = run_workloads(seed, Nodes::Shared).await;
-        let planned = items(&outcome.plan, "/nodes").len();
-        assert!(outcome.launched <= planned + DEPLOYMENTS, "seed {seed}");
+        assert_about_as_planned(&outcome, seed);
 
         for it in outcome.world.list("deployments").await {
             outcome.world.patch("deployments", name(&it), &json!({"spec": {"replicas": 1}})).await;
@@ -126,7 +129,6 @@ async fn mixed_workloads_on_shared_nodes_all_run_and_are_repacked_when_they_shri
 }
 
 #[tokio::test]
-#[ignore = "Joiner misses this target; docs/performance.md says by how much"]
 async fn mixed_workloads_on_shared_nodes_cost_about_what_was_first_planned() {
     for seed in seeds("1,2,3") {
         let outcome = run_workloads(seed, Nodes::Shared).await;

@@ -9,7 +9,7 @@ const ZONE: &str = "topology.kubernetes.io/zone";
 const HOST: &str = "kubernetes.io/hostname";
 const ZONES: [&str; 4] = ["test-zone-a", "test-zone-b", "test-zone-c", "test-zone-d"];
 const GROUP: &str = "example.com/group";
-pub(super) const DEPLOYMENTS: usize = 14;
+const DEPLOYMENTS: usize = 14;
 
 /// Whether the pods of different Deployments may run on the same node.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -118,9 +118,7 @@ fn volume(zone: &str) -> [Value; 2] {
 
 pub(super) fn generate(seed: u64, nodes: Nodes) -> Workloads {
     let rng = &mut Rng::with_seed(seed);
-    // Without a priority, a DaemonSet pod can lose its capacity to pods that the scheduler binds
-    // first.
-    let everywhere = json!({"tolerations": [{"operator": "Exists"}], "priorityClassName": "system-node-critical"});
+    let everywhere = json!({"tolerations": [{"operator": "Exists"}]});
     let mut daemon = deployment("agent", 0, "200m", everywhere);
     daemon = with(daemon, json!({"kind": "DaemonSet", "spec": {"replicas": null}}));
     let mut objects = Vec::from(pools());

@@ -14,17 +14,25 @@ use serde_json::{Value, json};
 pub(super) fn catalogue(table: Option<&Path>) -> Result<Catalogue> {
     let (mut options, file) = (KwokOptions::default(), tempfile::NamedTempFile::new()?);
     if let Some(table) = table {
-        fs::write(&file, kwok_file(table)?.to_string())?;
+        fs::write(&file, kwok_file(table, &[])?.to_string())?;
         options.instance_types = Some(file.path().into());
     }
     Ok(block_on(Kwok::offline(options)?.instance_types(&Default::default()))?)
 }
 
-/// Each type is sold on demand in three zones.
-pub(super) fn kwok_file(table: &Path) -> Result<Value> {
+/// Each type is sold on demand in three zones. With `categories`, the others are left out.
+pub(super) fn kwok_file(table: &Path, categories: &[&str]) -> Result<Value> {
     let mut reader = csv::ReaderBuilder::new().delimiter(b'\t').from_path(table)?;
     let header = reader.headers()?.clone();
-    let types = reader.records().map(|row| {
+    let is_wanted = |row: &csv::StringRecord| {
+        let category = header
+            .iter()
+            .zip(row)
+            .find(|(title, _)| *title == "name")
+            .and_then(|(_, name)| name.split(char::is_numeric).next());
+        categories.is_empty() || category.is_some_and(|it| categories.contains(&it))
+    };
+    let types = reader.records().filter(|row| row.as_ref().map_or(true, is_wanted)).map(|row| {
         let row = row?;
         let cell = |name: &str| {
             let found = header.iter().zip(&row).find(|(title, _)| *title == name);

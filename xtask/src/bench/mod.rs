@@ -50,7 +50,10 @@ pub(crate) struct Args {
     /// A table of EC2's instance types, separated by tabs, for the scenarios consolidate and solve
     #[arg(long, value_name = "FILE", value_parser = existing)]
     ec2_types: Option<PathBuf>,
-    /// How many of the consolidate scenario's seeds run at once, on kwok's types
+    /// The first seed of the scenarios consolidate and availability, which take one for each repeat
+    #[arg(long, value_name = "N", default_value_t = 101)]
+    seed: u64,
+    /// How many runs of those two scenarios go on at once
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     parallel: u16,
     /// The folder with Joiner's binaries [default: build them, and this task, for release]

@@ -64,9 +64,20 @@ impl Program {
 
     /// It acts as the administrator, so its requests count for no subject.
     pub(super) async fn kubelet(bench: &ScenarioRun<'_>, cluster: &TestCluster) -> Result<Self> {
-        let path = bench.bin_dir.join("joiner-kwok");
-        let flags = "--bind-address=127.0.0.1 --disable-leader-election";
-        let kubelet = Self::spawn(&path, flags, cluster, cluster.plane.kubeconfig())?;
+        Self::slow_kubelet(bench, cluster, Duration::ZERO).await
+    }
+
+    /// One whose pods take `start` to become Ready.
+    pub(super) async fn slow_kubelet(
+        bench: &ScenarioRun<'_>,
+        cluster: &TestCluster,
+        start: Duration,
+    ) -> Result<Self> {
+        let (path, millis) = (bench.bin_dir.join("joiner-kwok"), start.as_millis());
+        let flags = format!(
+            "--bind-address=127.0.0.1 --disable-leader-election --kwok-pod-start-delay={millis}ms"
+        );
+        let kubelet = Self::spawn(&path, &flags, cluster, cluster.plane.kubeconfig())?;
         kubelet.ready().await.context("the simulated kubelet did not start")?;
         Ok(kubelet)
     }

@@ -57,6 +57,16 @@ impl<'a> ScenarioRun<'a> {
         (0..args.repeats).flat_map(round).collect()
     }
 
+    /// Joiner and the peer, each with one seed for each of its repeats.
+    pub(super) fn seeded_trials(&self) -> Vec<(Subject, u64)> {
+        let mut next = [self.args.seed; 2];
+        let with_seed = |who| {
+            let seed = &mut next[usize::from(who == Subject::Peer)];
+            (who, std::mem::replace(seed, seed.wrapping_add(1)))
+        };
+        self.trials(&[Subject::Joiner, Subject::Peer]).into_iter().map(with_seed).collect()
+    }
+
     /// Runs one trial. A failure is recorded, and the samples taken before it are kept.
     pub(super) async fn attempt(&self, who: Subject, trial: impl Future<Output = Result<()>>) {
         let outcome = timeout(TRIAL_TIMEOUT.mul_f64(self.args.scale.max(1.0)), trial).await;

@@ -67,11 +67,14 @@ metrics! {
     PendingTime: "2,000 pending pods to Running", "s", [(Under(1.0), Peer)];
     FleetPrice: "Price of their fleet", "per hour", [(Under(1.0), Peer)];
     FleetSize: "Size of the pending pods' fleet", "nodes", [];
-    PriceBefore: "Price before a shrink", "× the plan's", [(AtMost(1.04), One)];
+    Outage: "Five services without a Ready pod, in a shrink and a roll", "s", [(AtMost(0.0), One)];
+    FailedJobs: "Jobs that failed meanwhile", "of 4", [(AtMost(0.0), One)];
+    RollEvictions: "Evictions in the roll", "per pod", [(AtMost(1.1), One)];
+    PriceBefore: "Price before a shrink", "× the plan's", [(AtMost(1.03), One)];
     PriceAfter: "Price after it", "× a fresh plan's", [(AtMost(1.04), One), (AtMost(1.0), Peer)];
     Evictions: "Evictions in it", "per remaining pod", [(AtMost(0.8), Peer)];
     RestTime: "Time until it rests", "s", [(AtMost(0.5), Peer)];
-    Ec2PriceBefore: "EC2: price before a shrink", "× the plan's", [(AtMost(1.04), One)];
+    Ec2PriceBefore: "EC2: price before a shrink", "× the plan's", [(AtMost(1.03), One)];
     Ec2PriceAfter: "EC2: price after it", "× a fresh plan's", [(AtMost(1.04), One), (AtMost(1.0), Peer)];
     Ec2Evictions: "EC2: evictions in it", "per remaining pod", [(AtMost(0.8), Peer)];
     Ec2RestTime: "EC2: time until it rests", "s", [(AtMost(0.5), Peer)];

@@ -27,7 +27,8 @@ fn to_json<M: Message + Default + Serialize>(bytes: &[u8]) -> Result<String, Cau
 }
 
 impl Kind {
-    /// `None` for a custom resource, which the API server serves only as JSON.
+    /// `None` for a custom resource, which the API server serves only as JSON, and for the kinds that
+    /// have few objects beside their pods.
     fn to_json(self) -> Option<ToJson> {
         Some(match self {
             Self::Node => to_json::<node::Node>,
@@ -45,6 +46,11 @@ impl Kind {
             | Self::NodeClass
             | Self::NodeOverlay
             | Self::CapacityBuffer
+            | Self::Deployment
+            | Self::StatefulSet
+            | Self::Job
+            | Self::Service
+            | Self::ResourceQuota
             | Self::PoolState => return None,
         })
     }

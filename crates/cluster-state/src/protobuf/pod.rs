@@ -15,6 +15,7 @@ messages! {
     Spec {
         [message, repeated, tag = 1] volumes: Vec<Volume>,
         [message, repeated, tag = 2] containers: Vec<Container>,
+        [bytes, tag = 3] restart_policy: Text,
         [int64, optional, tag = 4] termination_grace_period_seconds: Option<i64>,
         [message, repeated, tag = 7] node_selector: Vec<Label>,
         [bytes, tag = 10] node_name: Text,

@@ -13,7 +13,10 @@ use crate::{
         registration::initialization,
         termination::{failure::TERMINATION_SUCCEEDING, teardown::INSTANCE_TERMINATING},
     },
-    rules::{drain, volumes},
+    rules::{
+        availability::{self, Evicting, Terms, Turn},
+        drain, volumes,
+    },
 };
 
 pub(super) fn blockers(view: &View, claim: &Claim, now: Timestamp) -> Vec<Blocker> {
@@ -181,9 +184,7 @@ fn terminating(view: &View, claim: &Claim, nodes: &[&Arc<Node>], now: Timestamp)
             advice,
         )];
     }
-    let deadline = drain::deadline(claim);
-    let mut found: Vec<_> =
-        nodes.iter().flat_map(|node| draining(view, node, deadline, now)).collect();
+    let mut found: Vec<_> = nodes.iter().flat_map(|node| draining(view, node, now)).collect();
     if found.is_empty() {
         found.push(finalizers(&claim.meta));
     }
@@ -200,22 +201,24 @@ pub(super) fn finalizers(meta: &lifecycle_core::Meta) -> Blocker {
 }
 
 /// What a deleting Node waits for before its instance may go.
-pub(super) fn draining(
-    view: &View,
-    node: &Node,
-    deadline: Option<Timestamp>,
-    now: Timestamp,
-) -> Vec<Blocker> {
-    let plan = drain::plan(view.pods_on(&node.meta.name), deadline, now);
+pub(super) fn draining(view: &View, node: &Node, now: Timestamp) -> Vec<Blocker> {
+    let terms = Terms::of_node(view, node, now).unwrap_or_default();
+    let plan = drain::plan(view.pods_on(&node.meta.name), &terms, now);
     let protected = plan.protected.iter().map(|pod| {
         let advice = "Wait for the pod to end, or remove its annotation.";
         Blocker::new("PodProtected", drain::held_by_annotation(pod), advice)
     });
-    let held =
-        plan.evict.iter().filter_map(|pod| drain::held_by_budgets(pod, view.budgets_of(pod)));
-    let advice = "Add replicas, fix the ones that are not ready, or loosen the budget.";
-    let mut found: Vec<_> =
-        protected.chain(held.map(|it| Blocker::new("PodDisruptionBudget", it, advice))).collect();
+    let held = plan.evict.iter().filter_map(|pod| {
+        if let Turn::Wait(wait) = availability::turn(view, pod, &terms, &Evicting::default(), now) {
+            let advice =
+                "Wait, or find out why the other pod is not Ready. To go on now, delete this pod.";
+            return Some(Blocker::new("AwaitingWorkload", wait.to_string(), advice));
+        }
+        let advice = "Add replicas, fix the ones that are not ready, or loosen the budget.";
+        let why = drain::held_by_budgets(pod, view.budgets_of(pod))?;
+        Some(Blocker::new("PodDisruptionBudget", why, advice))
+    });
+    let mut found: Vec<_> = protected.chain(held).collect();
     if found.is_empty() && !plan.awaited.is_empty() {
         let pods: Vec<_> = plan.awaited.iter().map(|pod| pod.path()).collect();
         let advice =
@@ -226,8 +229,11 @@ pub(super) fn draining(
             advice,
         ));
     }
-    let attached =
-        if found.is_empty() { volumes::blocking(view, &node.meta.name, now) } else { Vec::new() };
+    let attached = if found.is_empty() {
+        volumes::blocking(view, &node.meta.name, &terms, now)
+    } else {
+        Vec::new()
+    };
     if !attached.is_empty() {
         let message = format!("volumes are still attached: {}", first_few(&attached, 3));
         found.push(Blocker::new(

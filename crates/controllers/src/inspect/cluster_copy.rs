@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use cluster_state::{Cached, Cluster, Kind, Object, Timeouts, Watches};
 use jiff::Timestamp;
-use lifecycle_api::{ApiVersion, Claim, ClaimSpec, Key, Node, Pool, Stage, keys};
+use lifecycle_api::{ApiVersion, Claim, ClaimSpec, Deployment, Key, Node, Pod, Pool, Stage, keys};
 use lifecycle_core::{Meta, names};
 
-use crate::{Error, runtime::Discovery, simulation::FURTHER_KINDS};
+use crate::{Error, rules::workloads, runtime::Discovery, simulation::FURTHER_KINDS};
 
 const CONTROL_PLANE: [&str; 2] =
     ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
@@ -26,6 +26,7 @@ fn kinds() -> impl Iterator<Item = Kind> {
     [Kind::Node, Kind::Pod, Kind::DisruptionBudget, Kind::NodeOverlay, Kind::PoolState]
         .into_iter()
         .chain(FURTHER_KINDS)
+        .chain(workloads::KINDS)
 }
 
 /// A pool that allows every instance type, and repacks. It is a Provisioner, which needs no class.
@@ -48,7 +49,10 @@ impl ClusterCopy {
         let watches = Watches::new(client.clone(), cluster.clone(), timeouts, None);
         for kind in all {
             match watches.refresh(kind).await {
-                Err(error) if error.code() == Some(403) && FURTHER_KINDS.contains(&kind) => {
+                Err(error)
+                    if error.code() == Some(403)
+                        && FURTHER_KINDS.iter().chain(&workloads::KINDS).any(|it| *it == kind) =>
+                {
                     tracing::warn!("{error}");
                 }
                 Err(error)
@@ -160,6 +164,16 @@ impl ClusterCopy {
                 cluster.observe(Object::Claim(Arc::new(claim)));
             }
             cluster.observe(Object::Node(Arc::new(node)));
+        }
+        // A copy that has only pods still shows their Deployments.
+        for workload in self.all::<Pod>().filter_map(|it| it.workload()) {
+            let (namespace, name, view) = (workload.namespace, workload.name, cluster.view());
+            if workload.kind == "Deployment" && view.get::<Deployment>(namespace, name).is_none() {
+                let (mut meta, replicas) = (Meta::named(name), view.pods_of(workload).count());
+                meta.namespace = namespace.into();
+                drop(view);
+                cluster.observe(Object::Deployment(Arc::new(Deployment::new(meta, replicas))));
+            }
         }
         if has_no_pool {
             cluster.observe(Object::Pool(Arc::new(assumed)));

@@ -237,7 +237,7 @@ impl Explanation {
             ));
             self.add_claim(view, claim, settings);
         } else if node.meta.is_deleting() {
-            self.blockers = claim::draining(view, node, None, self.now);
+            self.blockers = claim::draining(view, node, self.now);
             self.blockers.push(claim::finalizers(&node.meta));
         } else {
             let unclaimed = Blocker::new(

@@ -33,6 +33,7 @@ pub use self::{
 };
 use crate::{
     Error,
+    rules::workloads,
     runtime::{Discovery, optional_kinds, whole_versions},
     simulation::FURTHER_KINDS,
 };
@@ -68,6 +69,11 @@ fn span(duration: Duration) -> String {
     }
 }
 
+/// The kinds that the user need not be allowed to read.
+fn optional() -> impl Iterator<Item = Kind> {
+    optional_kinds::KINDS.into_iter().chain(workloads::KINDS)
+}
+
 /// A cache of all that a status or an explanation needs.
 pub struct Inspector {
     client: kube::Client,
@@ -83,7 +89,7 @@ impl Inspector {
         let installed = Discovery::new(&client, timeouts.request).installed(None).await?;
         let versions = whole_versions(|kind| installed.contains(&kind));
         let mut kinds = crate::Controller::Termination.definition().kinds(&versions);
-        kinds.extend(versions.into_iter().map(Kind::Pool));
+        kinds.retain(|it| !workloads::KINDS.contains(it));
         let cluster = Cluster::new(kinds.iter().copied());
         let watches = Watches::new(client.clone(), cluster.clone(), timeouts, None);
         Ok(Self { client, cluster, watches, kinds })
@@ -98,10 +104,13 @@ impl Inspector {
     pub async fn load(&self) -> Result<(), Error> {
         let listings = self.kinds.iter().map(|kind| self.watches.refresh(*kind));
         futures::future::try_join_all(listings).await?;
-        for kind in optional_kinds::KINDS {
+        for kind in optional() {
             match self.watches.refresh(kind).await {
                 // Without the states, a paused pool looks like any other.
-                Err(error) if kind == Kind::PoolState && error.code() == Some(403) => {
+                Err(error)
+                    if (kind == Kind::PoolState || workloads::KINDS.contains(&kind))
+                        && error.code() == Some(403) =>
+                {
                     tracing::warn!("{error}")
                 }
                 Err(error) if matches!(error.code(), Some(403 | 404)) => tracing::debug!("{error}"),
@@ -125,7 +134,7 @@ impl Inspector {
     /// Keeps the cache current. It returns only if the API server refuses.
     pub async fn follow(&self) -> Error {
         let discovery = Discovery::new(&self.client, Timeouts::default().request);
-        let optional = optional_kinds::KINDS.map(|kind| {
+        let optional = optional().map(|kind| {
             optional_kinds::follow(kind, &self.cluster, &self.watches, &discovery).boxed()
         });
         let required = self.kinds.iter().map(|kind| self.watches.follow(*kind).boxed());

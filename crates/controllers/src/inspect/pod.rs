@@ -21,14 +21,15 @@ pub(super) fn blockers(at: Snapshot<'_>, pod: &Arc<Pod>, events: &[Event]) -> Ve
     let Snapshot { view, now, .. } = at;
     if !pod.node_name.is_empty() || pod.is_finished() {
         let node = view.node(&pod.node_name).filter(|node| node.meta.is_deleting());
-        let mut found = node.map(|node| claim::draining(view, node, None, now)).unwrap_or_default();
+        let mut found = node.map(|node| claim::draining(view, node, now)).unwrap_or_default();
         found.retain(|blocker| blocker.message.contains(&format!("{} ", pod.path())));
         return found;
     }
-    if !pod.is_provisionable() {
+    let is_preempting = crate::rules::workloads::is_preempting(view, pod);
+    if !pod.is_provisionable() || is_preempting {
         let (message, advice) = if !pod.is_workload() {
             ("a daemon pod gets no node of its own", "Make room on the Node that it is meant for.")
-        } else if pod.status.is_preempting {
+        } else if is_preempting {
             ("the scheduler is making room for it by preemption", "Wait.")
         } else {
             (

@@ -139,8 +139,7 @@ impl Status {
             blockers.retain(|blocker| !ORDINARY.contains(&blocker.reason) || has_lasted(it, now));
             blockers.into_iter().take(1).for_each(|blocker| note(it.meta.name.clone(), blocker));
         }
-        let unschedulable: Vec<_> =
-            view.unbound_pods().filter(|pod| pod.is_provisionable()).collect();
+        let unschedulable: Vec<_> = crate::rules::workloads::pending(view).collect();
         for pod in unschedulable
             .iter()
             .filter(|pod| pod.meta.created.is_none_or(|at| age(at, now) >= REPORT_AFTER))

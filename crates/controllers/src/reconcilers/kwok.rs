@@ -1,7 +1,7 @@
 //! The simulated kubelet: makes simulated Nodes Ready, renews their Leases, and starts and stops
 //! their pods.
 
-use std::{convert::Infallible, fmt, sync::Arc};
+use std::{convert::Infallible, fmt, sync::Arc, time::Duration};
 
 use cloudprovider::kwok;
 use cluster_state::{Kind, Object, ResourceType, View};
@@ -22,11 +22,18 @@ pub(crate) static DEF: ControllerDef = ControllerDef {
     keys: None,
     rbac: &[("nodes/status", &["patch"]), ("pods/status", &["patch"]), ("pods", &["delete"])],
     calls: &[],
-    flags: &[Flag(
-        "kwok-heartbeat",
-        Field::Time(|s| &mut s.kwok_heartbeat, MIN_INTERVAL),
-        "How often the simulated kubelet renews each Node's Lease",
-    )],
+    flags: &[
+        Flag(
+            "kwok-heartbeat",
+            Field::Time(|s| &mut s.kwok_heartbeat, MIN_INTERVAL),
+            "How often the simulated kubelet renews each Node's Lease",
+        ),
+        Flag(
+            "kwok-pod-start-delay",
+            Field::Time(|s| &mut s.kwok_pod_start_delay, Duration::ZERO),
+            "How long a pod on a simulated Node takes to become Ready",
+        ),
+    ],
     gauges: |_, _, _| (),
     run: Run::Task(|context| run(context).boxed()),
 };
@@ -74,9 +81,10 @@ async fn run(context: &Context) -> Infallible {
         view.all::<Node>().for_each(|node| enqueue(&view, &Object::Node(node.clone())));
     }
     let heartbeats = Backoff::new(context.settings.kwok_heartbeat, context.settings.kwok_heartbeat);
+    let starting = Backoff::new(Duration::ZERO, Duration::ZERO);
     run_all!(
         nodes.run(context, |name| reconcile_node(context, &heartbeats, name)),
-        pods.run(context, |name| reconcile_pod(context, name))
+        pods.run(context, |name| reconcile_pod(context, &starting, name))
     )
 }
 
@@ -126,13 +134,26 @@ async fn reconcile_node(
     Ok(Requeue::After(heartbeats.hold(&name, interval)))
 }
 
-async fn reconcile_pod(context: &Context, name: PodName) -> Result<Requeue, Error> {
+async fn reconcile_pod(
+    context: &Context,
+    starting: &Backoff<PodName>,
+    name: PodName,
+) -> Result<Requeue, Error> {
     let pod = {
         let view = context.cluster.view();
         view.get::<Pod>(&name.namespace, &name.name)
             .filter(|pod| pod_to_sync(&view, pod).is_some())
             .cloned()
     };
+    if pod.as_ref().is_none_or(|it| it.meta.is_deleting()) {
+        starting.forget(&name);
+    } else if !starting.contains(&name) {
+        starting.hold(&name, context.settings.kwok_pod_start_delay);
+    }
+    if let Some(left) = starting.wait(&name) {
+        return Ok(Requeue::After(left));
+    }
+    starting.forget(&name);
     let Some(pod) = pod else { return Ok(Requeue::Never) };
     if pod.meta.is_deleting() {
         return context.api.delete_pod(&pod, 0).await.map(|()| Requeue::Never);

@@ -6,18 +6,16 @@ use cluster_state::View;
 use jiff::Timestamp;
 use lifecycle_api::{Claim, DisruptionReason, Node, Pod, Protection, keys};
 
-use super::{controls, delete_first, drain, interruption::is_imminent};
-
-/// Whether the node would go only to save money.
-fn is_consolidation(reason: DisruptionReason) -> bool {
-    matches!(reason, DisruptionReason::Empty | DisruptionReason::Underutilized)
-}
+use super::{
+    availability::{self, Terms},
+    controls, delete_first, drain,
+    interruption::is_imminent,
+    workloads,
+};
 
 /// With `terminationGracePeriod` the drain removes every pod, so pods do not block a replacement.
 fn pods_can_block(claim: &Claim, reason: DisruptionReason) -> bool {
-    is_consolidation(reason)
-        || reason.only_removes()
-        || claim.spec.termination_grace_period.is_none()
+    reason.only_saves() || reason.only_removes() || claim.spec.termination_grace_period.is_none()
 }
 
 /// Whether the node is about to stop whatever Joiner does, so that nothing can keep it.
@@ -25,7 +23,7 @@ pub(crate) fn is_inevitable(claim: &Claim, reason: DisruptionReason, now: Timest
     reason == DisruptionReason::Interrupted && is_imminent(claim, now)
 }
 
-/// The pause, the annotation or the PodDisruptionBudget that keeps `node` from being chosen for `reason`.
+/// What keeps `node` from being chosen for `reason`.
 pub(crate) fn any(
     view: &View,
     claim: &Claim,
@@ -33,9 +31,30 @@ pub(crate) fn any(
     reason: DisruptionReason,
     now: Timestamp,
 ) -> Option<String> {
-    let own = protection(claim, node, view.pods_on(&node.meta.name), reason, now)
-        .or_else(|| pod_budget(view, claim, node, reason, now));
+    let job = || running_job(view, claim, node).filter(|_| reason.only_saves());
+    lasting(view, claim, node, reason, now).or_else(job)
+}
+
+/// The pause, the annotation, the PodDisruptionBudget or the loss that keeps `node`.
+pub(crate) fn lasting(
+    view: &View,
+    claim: &Claim,
+    node: &Node,
+    reason: DisruptionReason,
+    now: Timestamp,
+) -> Option<String> {
+    let is_careful = reason.only_saves() && !controls::follows_karpenter(view, claim);
+    let own = protection(view, claim, node, view.pods_on(&node.meta.name), reason, now)
+        .or_else(|| pod_budget(view, claim, node, reason, now))
+        .or_else(|| is_careful.then(|| availability::loss(view, node, now)).flatten());
     pause(view, claim).or(own.filter(|_| !is_inevitable(claim, reason, now)))
+}
+
+/// Names a pod on `node` that is left to finish.
+pub(crate) fn running_job(view: &View, claim: &Claim, node: &Node) -> Option<String> {
+    let job = view.pods_on(&node.meta.name).find(|it| workloads::is_left_to_finish(view, it))?;
+    let is_careful = !controls::follows_karpenter(view, claim);
+    is_careful.then(|| format!("pod {} is left to finish", job.path()))
 }
 
 /// Says that the claim's pool is paused, if it is.
@@ -46,6 +65,7 @@ pub(crate) fn pause(view: &View, claim: &Claim) -> Option<String> {
 
 /// The annotation on `node` or on one of `pods` that forbids disrupting it for `reason`.
 pub(crate) fn protection<'a>(
+    view: &View,
     claim: &Claim,
     node: &Node,
     pods: impl IntoIterator<Item = &'a Arc<Pod>>,
@@ -55,11 +75,15 @@ pub(crate) fn protection<'a>(
     if is_inevitable(claim, reason, now) {
         return None;
     }
-    if let Some(why) = super::buffers::hold(claim).filter(|_| is_consolidation(reason)) {
+    if let Some(why) = super::buffers::hold(claim).filter(|_| reason.only_saves()) {
         return Some(why);
     }
-    let on_node =
-        [Some(keys::DO_NOT_DISRUPT), is_consolidation(reason).then_some(keys::DO_NOT_CONSOLIDATE)];
+    let is_careful = !controls::follows_karpenter(view, claim);
+    let on_node = [
+        Some(keys::DO_NOT_DISRUPT),
+        reason.only_saves().then_some(keys::DO_NOT_CONSOLIDATE),
+        is_careful.then_some(keys::SCALE_DOWN_DISABLED),
+    ];
     let is_set = |key: &&str| node.meta.annotations.is_true(key);
     if let Some(key) = on_node.into_iter().flatten().find(is_set) {
         return Some(format!("the Node has the annotation {key}"));
@@ -70,6 +94,8 @@ pub(crate) fn protection<'a>(
     running.find_map(|pod| {
         let key = if matches!(pod.protection(now), Protection::Active(_)) {
             keys::DO_NOT_DISRUPT
+        } else if is_careful && pod.meta.annotations.get(keys::SAFE_TO_EVICT) == Some("false") {
+            keys::SAFE_TO_EVICT
         } else {
             Some(keys::DO_NOT_EVICT).filter(|key| pod.meta.annotations.is_true(key))?
         };
@@ -85,14 +111,24 @@ fn pod_budget(
     reason: DisruptionReason,
     now: Timestamp,
 ) -> Option<String> {
-    let is_evictable =
-        |pod: &&Arc<Pod>| !pod.is_finished() && !pod.meta.is_deleting() && !drain::stays(pod, now);
+    let terms =
+        Terms { follows_karpenter: controls::follows_karpenter(view, claim), ..Terms::default() };
+    let is_evictable = |pod: &&Arc<Pod>| {
+        !pod.is_finished() && !pod.meta.is_deleting() && !drain::stays(pod, &terms, now)
+    };
     let pods = view
         .pods_on(&node.meta.name)
         .filter(|_| pods_can_block(claim, reason))
         .filter(is_evictable);
-    let held = pods.clone().find_map(|pod| drain::held_by_budgets(pod, view.budgets_of(pod)));
-    if held.is_some() || !delete_first::applies_for(view, claim, reason) {
+    let deletes_first = delete_first::applies_for(view, claim, reason);
+    // Without a replacement, a successor may have no room.
+    let may_surge =
+        !terms.follows_karpenter && !deletes_first && reason != DisruptionReason::OverLimit;
+    let held = pods.clone().find_map(|pod| {
+        let why = drain::held_by_budgets(pod, view.budgets_of(pod))?;
+        (!may_surge || !workloads::surges(view, pod)).then_some(why)
+    });
+    if held.is_some() || !deletes_first {
         return held;
     }
     // The evicted pods may get no node until this one is gone, so a drain that waits for them

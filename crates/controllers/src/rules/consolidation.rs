@@ -51,7 +51,7 @@ pub(crate) fn count_pods(view: &View) -> usize {
     view.all::<Pod>().filter(|pod| pod.is_reschedulable()).count()
 }
 
-/// Why this node is not consolidated. `pods` is [`count_pods`].
+/// Why this node is not consolidated, even once its Jobs have finished. `pods` is [`count_pods`].
 pub(crate) fn node_hold(
     view: &View,
     claim: &Claim,
@@ -69,7 +69,7 @@ pub(crate) fn node_hold(
     if is_still_needed(view, claim, pods) {
         return Some("it had to be bought for pods that an earlier move evicted, and the workload has not shrunk since".into());
     }
-    blockers::any(view, claim, node, DisruptionReason::Underutilized, now)
+    blockers::lasting(view, claim, node, DisruptionReason::Underutilized, now)
 }
 
 /// Removing a node that was bought after a move would repeat that move, unless the cluster has lost

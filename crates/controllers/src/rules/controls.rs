@@ -4,6 +4,8 @@ use cluster_state::View;
 use lifecycle_api::{Claim, Node, Pool, keys};
 use lifecycle_core::{Meta, text::one_line};
 
+const KARPENTER: &str = "karpenter";
+
 /// A switch is an annotation, but `kubectl label` is typed for it often enough.
 fn value(meta: &Meta, key: &str) -> Option<String> {
     meta.annotations.get(key).or_else(|| meta.labels.get(key)).map(|it| it.trim().to_lowercase())
@@ -42,6 +44,7 @@ impl PoolSettings {
         let updates_in_place = is_on(keys::METADATA_UPDATES, "in-place", "replace");
         let deletes_first = is_on(keys::REPLACEMENT, "delete-first", "launch-first");
         let expires_gracefully = is_on(keys::EXPIRY, "graceful", "forceful");
+        is_on(keys::DRAIN, KARPENTER, "safe");
         let min_saving = meta.annotations.get(keys::MIN_SAVING).map(|text| {
             let (key, name, found) = (keys::MIN_SAVING, &meta.name, one_line(text, 100));
             parse_percent(text)
@@ -66,6 +69,15 @@ pub(crate) fn is_paused(view: &View, pool: &Pool) -> bool {
         || view.state_of(pool).is_some_and(|it| it.spec.paused || it.meta.unreadable.is_some())
 }
 
+/// Whether the claim's pool chooses and drains nodes as Karpenter does.
+pub(crate) fn follows_karpenter(view: &View, claim: &Claim) -> bool {
+    claim.pool_key().and_then(|key| view.pool(&key)).is_some_and(|it| drains_as_karpenter(it))
+}
+
+fn drains_as_karpenter(pool: &Pool) -> bool {
+    value(&pool.meta, keys::DRAIN).is_some_and(|it| it == KARPENTER)
+}
+
 /// Whether a user has asked for the replacement of this node.
 pub(crate) fn is_requested(claim: &Claim, node: Option<&Node>) -> bool {
     let mut metas = [&claim.meta].into_iter().chain(node.map(|it| &it.meta));
@@ -81,6 +93,7 @@ pub(crate) fn of(view: &View, pool: &Pool) -> Vec<&'static str> {
         (settings.enforces_limits, "enforce-limits"),
         (settings.updates_in_place, "metadata-updates=in-place"),
         (settings.deletes_first, "replacement=delete-first"),
+        (drains_as_karpenter(pool), "drain=karpenter"),
     ];
     all.into_iter().filter_map(|(is_on, name)| is_on.then_some(name)).collect()
 }

@@ -6,11 +6,18 @@ use cluster_state::View;
 use jiff::Timestamp;
 use lifecycle_api::{Claim, DisruptionBudget, Pod, Protection, keys};
 
-use super::interruption::{Notice, is_imminent};
+use super::{
+    availability::Terms,
+    interruption::{Notice, is_imminent},
+    workloads,
+};
 use crate::runtime::time_left;
 
 /// A pod that has not stopped this long after its grace period is stuck, and is not awaited.
 const STUCK_AFTER: Duration = Duration::from_mins(1);
+/// A pod that tolerates the drain's taint may be bound to its node again and again. Those that are
+/// created this long into the drain are left there.
+const LATE_ARRIVAL: Duration = Duration::from_mins(2);
 /// How long a pod gets when the deadline has passed.
 const LAST_GRACE: Duration = Duration::from_secs(1);
 
@@ -40,31 +47,48 @@ pub(crate) fn own_deadline(claim: &Claim) -> Option<Timestamp> {
 }
 
 /// Whether the pod holds up the drain of `claim` until someone changes it or its budgets.
-pub(crate) fn is_stuck(view: &View, claim: &Claim, pod: &Pod, now: Timestamp) -> bool {
+pub(crate) fn is_stuck(
+    view: &View,
+    claim: &Claim,
+    terms: &Terms,
+    pod: &Pod,
+    now: Timestamp,
+) -> bool {
     let has_deadline = claim.spec.termination_grace_period.is_some()
         || claim.meta.is_deleting() && own_deadline(claim).is_some()
         || is_imminent(claim, now);
-    if has_deadline || pod.meta.is_deleting() || stays(pod, now) {
+    if has_deadline || pod.meta.is_deleting() || stays(pod, terms, now) {
         return false;
     }
     matches!(pod.protection(now), Protection::Active(_))
         || match DisruptionBudget::refusing(pod, view.budgets_of(pod))[..] {
             [] => false,
-            [only] => only.always_blocks(pod),
+            [only] => {
+                only.always_blocks(pod)
+                    && (terms.follows_karpenter || !workloads::surges(view, pod))
+            }
             _ => true,
         }
 }
 
 /// Whether a drain leaves this pod where it is.
-pub(crate) fn stays(pod: &Pod, now: Timestamp) -> bool {
+pub(crate) fn stays(pod: &Pod, terms: &Terms, now: Timestamp) -> bool {
+    let times = terms.began.zip(pod.meta.created);
+    let is_late = times.is_some_and(|(began, at)| time_left(began, LATE_ARRIVAL, at).is_none());
     pod.is_static()
-        || keys::disrupted_taint().is_tolerated_by(&pod.spec.tolerations)
+        || tolerates_drain(pod) && (pod.is_daemon() || terms.follows_karpenter || is_late)
         || pod.meta.deleted.is_some_and(|due| time_left(due, STUCK_AFTER, now).is_none())
 }
 
-/// Workloads go before the daemons that serve them, and critical pods go last.
-fn tier(pod: &Pod) -> (bool, bool) {
-    (pod.spec.is_critical, pod.is_daemon())
+pub(crate) fn tolerates_drain(pod: &Pod) -> bool {
+    keys::disrupted_taint().is_tolerated_by(&pod.spec.tolerations)
+}
+
+/// Workloads go before the daemons that serve them, and critical pods after both. A pod that names
+/// the drain's taint asks to be the last.
+fn tier(pod: &Pod) -> (bool, bool, bool) {
+    let is_last = pod.spec.tolerations.iter().any(|it| it.key == keys::DISRUPTED);
+    (is_last, pod.spec.is_critical, pod.is_daemon())
 }
 
 /// The grace to delete `pod` with, if waiting longer would carry it past `deadline`.
@@ -83,16 +107,18 @@ fn forced_grace(pod: &Pod, deadline: Timestamp, now: Timestamp) -> Option<u32> {
 
 pub(crate) fn plan<'a>(
     pods: impl Iterator<Item = &'a Arc<Pod>>,
-    deadline: Option<Timestamp>,
+    terms: &Terms,
     now: Timestamp,
 ) -> Drain {
+    let deadline = terms.deadline;
     let has_passed = |time: Option<Timestamp>, margin| {
         time.is_some_and(|time| time_left(time, margin, now).is_none())
     };
     let is_out_of_time = |pod: &Pod| {
         has_passed(deadline, Duration::ZERO) && has_passed(pod.meta.deleted, LAST_GRACE)
     };
-    let awaited = pods.filter(|pod| !pod.is_finished() && !stays(pod, now) && !is_out_of_time(pod));
+    let awaited =
+        pods.filter(|pod| !pod.is_finished() && !stays(pod, terms, now) && !is_out_of_time(pod));
     let mut drain = Drain { awaited: awaited.cloned().collect(), ..Drain::default() };
     let first_tier = drain.awaited.iter().map(|pod| tier(pod)).min();
     for pod in &drain.awaited {
@@ -169,7 +195,8 @@ mod tests {
     #[test]
     fn pods_leave_tier_by_tier_unless_the_deadline_is_near() {
         for (pods, deadline, now, expected) in [
-            ("static tolerant finished", None, 100, "0 awaited"),
+            ("static tolerant-daemon finished", None, 100, "0 awaited"),
+            ("tolerant daemon", None, 100, "2 awaited, evict tolerant"),
             ("web typo daemon critical", None, 100, "4 awaited, evict web, evict typo"),
             ("critical-daemon critical daemon", None, 100, "3 awaited, evict daemon"),
             ("critical-daemon critical", None, 100, "2 awaited, evict critical"),
@@ -189,7 +216,11 @@ mod tests {
             ("deleting web", Some(105), 112, "1 awaited, delete web in 1"),
         ] {
             let pods: Vec<_> = pods.split(' ').map(pod).collect();
-            let drain = plan(pods.iter(), deadline.map(at), at(now));
+            let drain = plan(
+                pods.iter(),
+                &Terms { deadline: deadline.map(at), ..Terms::default() },
+                at(now),
+            );
             let mut steps = vec![format!("{} awaited", drain.awaited.len())];
             steps.extend(drain.evict.iter().map(|pod| format!("evict {}", pod.meta.name)));
             steps.extend(

@@ -1,5 +1,6 @@
 //! Pure rules that several controllers, or a controller and `explain`, must agree on.
 
+pub(crate) mod availability;
 pub(crate) mod bill;
 pub(crate) mod blockers;
 pub(crate) mod budget;
@@ -20,8 +21,10 @@ pub(crate) mod pause;
 pub(crate) mod planned_pods;
 pub(crate) mod pool_conditions;
 pub(crate) mod replacement;
+pub(crate) mod steering;
 pub(crate) mod template_metadata;
 pub(crate) mod volumes;
+pub(crate) mod workloads;
 
 use std::sync::Arc;
 

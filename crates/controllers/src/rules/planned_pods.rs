@@ -5,6 +5,8 @@ use cluster_state::View;
 use lifecycle_api::{Catalogue, Claim, Pod, keys};
 use lifecycle_core::{Effect, Meta, Taint, merge, names};
 
+use super::steering::{is_cordoned, is_lifted};
+
 /// The value of `joiner/failure` on a claim that came up but is of no use to its pods.
 pub(crate) const PODS_NOT_SCHEDULED: &str = "pods_not_scheduled";
 /// A sample of this size says as much about a node as all its pods would.
@@ -59,10 +61,11 @@ pub(crate) fn undeclared_taints<'a>(
     let of_type = catalogue.zip(name).and_then(|(all, name)| all.get(name));
     let of_type = of_type.map_or(&[][..], |it| &it.taints);
     let declared = [&claim.spec.taints[..], &claim.spec.startup_taints, of_type];
-    let nodes = view.nodes_of(claim).filter(|node| !node.unschedulable && !node.is_leaving());
+    let nodes = view.nodes_of(claim).filter(|node| !is_cordoned(node) && !node.is_leaving());
     nodes.flat_map(|node| &node.taints).filter(move |taint| {
         taint.effect != Effect::PreferNoSchedule
             && !keys::is_ephemeral(taint)
+            && !is_lifted(taint)
             && !declared.iter().any(|list| merge::contains(list, taint))
     })
 }

@@ -4,12 +4,12 @@ use cluster_state::View;
 use jiff::Timestamp;
 use lifecycle_api::storage::VolumeClaim;
 
-use super::drain;
+use super::{availability::Terms, drain};
 use crate::hash::HashSet;
 
 /// The volumes attached to `node`, by name, except those of pods that stay on it.
-pub(crate) fn blocking(view: &View, node: &str, now: Timestamp) -> Vec<String> {
-    let staying = view.pods_on(node).filter(|pod| drain::stays(pod, now));
+pub(crate) fn blocking(view: &View, node: &str, terms: &Terms, now: Timestamp) -> Vec<String> {
+    let staying = view.pods_on(node).filter(|pod| drain::stays(pod, terms, now));
     let in_use: HashSet<&str> = staying
         .flat_map(|pod| {
             pod.volume_claims

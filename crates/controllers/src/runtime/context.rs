@@ -23,8 +23,6 @@ pub(crate) struct Context {
     pub(crate) catalogues: Arc<Catalogues>,
     /// The kinds that its controllers read, whether or not their CRDs are installed.
     pub(crate) kinds: Vec<Kind>,
-    /// The kinds that any controller of this process reads.
-    pub(crate) watched: Vec<Kind>,
     /// One lock for each pool whose records are being written, so that the writes arrive in order.
     pub(crate) record_locks: Arc<Mutex<HashMap<Key, Arc<tokio::sync::Mutex<()>>>>>,
 }

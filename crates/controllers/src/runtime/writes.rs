@@ -7,6 +7,7 @@ use cluster_state::{Kind, Object};
 use kube::api::{DeleteParams, Patch::Merge, Preconditions};
 use lifecycle_api::{
     BufferStatus, CapacityBuffer, Claim, ClaimStatus, Key, Node, NodeOverlay, Pod, Pool, PoolState,
+    keys,
 };
 use lifecycle_core::{Conditions, Meta, Patch, merge};
 use serde::Deserialize;
@@ -280,6 +281,45 @@ impl Api {
             Err(error) if !error.is_outdated() => Err(error),
             _ => Ok(()),
         }
+    }
+
+    async fn patch_pod(
+        &self,
+        pod: &Pod,
+        subresource: Option<&str>,
+        patch: Patch,
+    ) -> Result<(), Error> {
+        self.send_patch(Kind::Pod, &pod.meta, subresource, patch).await.map(drop)
+    }
+
+    /// Has the scheduler try `node` first for a pending pod.
+    pub(crate) async fn nominate(&self, pod: &Pod, node: &str) -> Result<(), Error> {
+        let (path, before) =
+            (["status", "nominatedNodeName"], pod.status.nominated_node.as_deref());
+        self.patch_pod(pod, Some("status"), Patch::new().field(&path, &before, &Some(node))).await
+    }
+
+    /// Takes a Deployment's pod out of its ReplicaSet, and notes that in the same write.
+    pub(crate) async fn release(&self, pod: &Pod) -> Result<(), Error> {
+        let mut meta = pod.meta.clone();
+        meta.labels.remove(keys::POD_TEMPLATE_HASH);
+        meta.annotations.set(keys::RELEASED_FROM, pod.workload().map_or("", |it| it.name));
+        self.patch_pod(pod, None, Patch::new().metadata(&pod.meta, &meta)).await
+    }
+
+    /// Whether the API server shows this very pod Ready, and not being deleted.
+    pub(crate) async fn is_ready(&self, pod: &Pod) -> Result<bool, Error> {
+        match self.get(Target::new(&Kind::Pod.resource_type(), &pod.meta)).await {
+            Err(error) if error.code() == Some(404) => Ok(false),
+            reply => Ok(matches!(Kind::Pod.decode(&reply?), Ok(Object::Pod(it))
+                if it.meta.uid == pod.meta.uid && it.status.is_ready && !it.meta.is_deleting())),
+        }
+    }
+
+    /// Leaves the Node no room for a further pod, until its kubelet next reports.
+    pub(crate) async fn withdraw_room(&self, node: &Node) -> Result<(), Error> {
+        let patch = Patch::new().field(&["status", "allocatable", "pods"], &"", &"0");
+        self.send_patch(Kind::Node, &node.meta, Some("status"), patch).await.map(drop)
     }
 
     pub(crate) async fn evict(&self, pod: &Pod) -> Result<(), Error> {

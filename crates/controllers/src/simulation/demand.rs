@@ -3,7 +3,6 @@
 use std::{sync::Arc, time::Duration};
 
 use cluster_state::View;
-use jiff::Timestamp;
 use lifecycle_api::{Claim, DisruptionReason, Key, Pod};
 use scheduling::PendingPod;
 
@@ -11,8 +10,8 @@ use super::id_of;
 use crate::{
     hash::{HashMap, HashSet},
     rules::{
-        delete_first, drain, launch_backoff::LaunchBackoff, moves::StoredMove, planned_pods,
-        pods_of, replacement::has_failed,
+        availability::Terms, delete_first, drain, launch_backoff::LaunchBackoff, moves::StoredMove,
+        planned_pods, pods_of, replacement::has_failed, workloads,
     },
     runtime::{Snapshot, time_left},
 };
@@ -43,9 +42,7 @@ impl Demand {
             pending.hint = hints.get(&pod.meta.uid).cloned().or_else(planned).or(fallback.cloned());
             demand.pods.push((pending, from));
         };
-        view.unbound_pods()
-            .filter(|pod| pod.is_provisionable())
-            .for_each(|pod| add(pod, None, None));
+        workloads::pending(view).for_each(|pod| add(pod, None, None));
 
         let mut leaving: Vec<_> =
             view.claims().filter(|c| c.is_leaving() && scope.owns_claim(view, c)).collect();
@@ -77,27 +74,28 @@ impl Demand {
             }
             let replacement =
                 answer.and_then(|answer| answer.claims().next()).map(|key| id_of(&key));
-            let pods = pods_of(view, claim);
-            for pod in
-                pods.filter(|pod| pod.is_reschedulable() && will_leave(view, claim, pod, now))
-            {
-                add(pod, Some(claim.key()), replacement.as_ref());
+            // A node that is launched for a pod that no drain can evict would stay empty.
+            let terms = Terms::of(view, claim, now);
+            for pod in returning(view, claim, &terms) {
+                if !drain::is_stuck(view, claim, &terms, &pod, now) {
+                    add(&pod, Some(claim.key()), replacement.as_ref());
+                }
             }
         }
         demand
     }
 
     /// Adds the pods that moves of consolidation will evict, each with its planned node as a hint.
-    pub(crate) fn with_moves(mut self, Snapshot { view, scope, .. }: Snapshot<'_>) -> Self {
+    pub(crate) fn with_moves(mut self, Snapshot { view, scope, now, .. }: Snapshot<'_>) -> Self {
         let moving = view.claims().filter_map(|it| Some((it, StoredMove::of(it)?)));
         let moving = moving.filter(|(it, _)| !has_lost_room(it));
         let mut moving: Vec<_> = moving.filter(|(it, _)| scope.owns_claim(view, it)).collect();
         moving.sort_by_key(|(claim, _)| claim.key());
         for (claim, stored) in moving {
             let hosts = stored.host_by_pod();
-            for pod in pods_of(view, claim).filter(|pod| pod.is_reschedulable()) {
+            for pod in returning(view, claim, &Terms::of(view, claim, now)) {
                 let mut pending = PendingPod::new(pod.clone());
-                pending.hint = hosts.get(planned_pods::id_of(pod)).map(|&id| id.into());
+                pending.hint = hosts.get(planned_pods::id_of(&pod)).map(|&id| id.into());
                 self.pods.push((pending, Some(claim.key())));
             }
         }
@@ -158,7 +156,9 @@ fn has_lost_room(claim: &Claim) -> bool {
     !claim.meta.is_deleting() && claim.disruption().is_some_and(|it| it.retries.is_some())
 }
 
-/// A node that is launched for a pod that no drain can evict would stay empty.
-fn will_leave(view: &View, claim: &Claim, pod: &Pod, now: Timestamp) -> bool {
-    !drain::is_stuck(view, claim, pod, now)
+/// The successors of the claim's pods, as they will be.
+fn returning(view: &View, claim: &Claim, terms: &Terms) -> Vec<Arc<Pod>> {
+    let pods =
+        pods_of(view, claim).filter(|it| it.is_reschedulable() && terms.comes_back(view, it));
+    pods.map(|it| workloads::successor(view, it)).collect()
 }

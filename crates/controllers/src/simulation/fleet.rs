@@ -9,10 +9,12 @@ use super::{Demand, PlanIndex, Simulation};
 use crate::{
     hash::HashMap,
     rules::{
+        blockers,
         buffers::holds_room,
         consolidation::{self, count_pods, node_hold, pool_hold},
-        has_workload,
+        controls, has_workload,
         replacement::{awaited, needs_replacement},
+        workloads,
     },
     runtime::Snapshot,
     supply::Supply,
@@ -35,6 +37,8 @@ pub(crate) struct FleetSimulation {
     nodes: Vec<Option<Arc<Node>>>,
     /// The nodes with pods that are no candidates, each with why.
     pub(crate) holds: Vec<(usize, String)>,
+    /// The nodes that would be candidates but for a Job. They are among the holds too.
+    pub(crate) finishing: Vec<Candidate>,
     /// The empty nodes that emptiness will remove.
     pub(crate) empty: Vec<usize>,
     /// The nodes that keep room for buffers.
@@ -52,12 +56,14 @@ impl FleetSimulation {
             .map(|pool| (pool.key(), (pool, pool_hold(view, pool, settings, now))))
             .collect();
         let (pods, awaited) = (count_pods(view), awaited(view));
-        let (mut nodes, mut spare) = (Vec::new(), Vec::new());
+        let (mut nodes, mut spare, mut finishing) = (Vec::new(), Vec::new(), Vec::new());
         let mut totals = HashMap::<Key, (f64, f64)>::default();
         for (position, (node, (_, claim))) in problem.nodes.iter_mut().zip(&index.nodes).enumerate()
         {
             let stored = node.name.as_ref().and_then(|name| view.node(name));
             nodes.push(stored.cloned());
+            // The search decides anew which nodes go next.
+            node.is_last_resort = false;
             node.takes_pods &= node.is_initialized && stored.is_some_and(|it| it.is_ready())
                 || claim.as_ref().is_some_and(|it| awaited.contains(&it.key()));
             let claim = claim.as_ref().filter(|it| scope.owns_claim(view, it) && !it.is_leaving());
@@ -91,7 +97,13 @@ impl FleetSimulation {
                 continue;
             }
             let hold = pool_hold.clone().or_else(|| node_hold(view, claim, stored, pods, now));
-            match (hold, price) {
+            let job = blockers::running_job(view, claim, stored).filter(|_| hold.is_none());
+            if hold.is_none() && !controls::follows_karpenter(view, claim) {
+                node.pods.iter_mut().for_each(|pod| *pod = workloads::successor(view, pod));
+            }
+            let waits = price.filter(|_| job.is_some() && !is_changing);
+            finishing.extend(waits.map(|price| Candidate::new(position, pool.key(), price)));
+            match (hold.or(job), price) {
                 (Some(why), _) => holds.push((position, why)),
                 (None, None) => holds.push((position, NO_PRICE.into())),
                 _ if is_changing => {}
@@ -104,11 +116,11 @@ impl FleetSimulation {
             let mut policy = Policy::default();
             policy.min_saving = consolidation::min_saving(pool, settings).unwrap_or(1.0);
             policy.budget = (limits.budget)(pool);
-            policy.balance = totals.get(key).copied().filter(|_| pool.is_balanced);
+            (policy.totals, policy.is_balanced) = (totals.get(key).copied(), pool.is_balanced);
             fleet.policies.insert(key.clone(), policy);
         }
         (fleet.problem, fleet.spot_to_spot) = (problem, settings.spot_to_spot_consolidation);
-        Self { fleet, index, nodes, holds, empty, spare }
+        Self { fleet, index, nodes, holds, finishing, empty, spare }
     }
 
     pub(crate) fn claim(&self, node: usize) -> Option<&Arc<Claim>> {
@@ -127,5 +139,5 @@ fn goes_when_empty(at: Snapshot<'_>, pool: &Pool, claim: &Claim, node: &Node) ->
     let reason = lifecycle_api::DisruptionReason::Empty;
     pool.empty_after.is_some()
         && pool.replicas.is_none()
-        && crate::rules::blockers::any(at.view, claim, node, reason, at.now).is_none()
+        && blockers::any(at.view, claim, node, reason, at.now).is_none()
 }

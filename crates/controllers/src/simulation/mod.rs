@@ -19,6 +19,7 @@ use crate::{
     rules::{
         planned_pods::{outcome_pending, undeclared_taints},
         replacement::goes_regardless,
+        steering::{is_rolling, next_in_roll},
     },
     runtime::{Snapshot, time_left},
     supply::Supply,
@@ -115,6 +116,17 @@ impl Simulation {
         self.reserved = moving.filter(|it| it.hint.as_ref().is_none_or(exists)).collect();
     }
 
+    /// Keeps the pods of leaving nodes off those that a roll will replace next.
+    pub(crate) fn avoid_rolls(&mut self, at: Snapshot<'_>) {
+        let has_leaving = self.demand.pods.iter().any(|(_, from)| from.is_some());
+        let pools =
+            at.our_pools().into_iter().filter(|it| has_leaving && is_rolling(at.view, it, at.now));
+        let next: HashSet<_> = pools.flat_map(|it| next_in_roll(at.view, it, at.now)).collect();
+        for node in &mut self.problem.nodes {
+            node.is_leaving_soon = node.name.as_deref().is_some_and(|it| next.contains(it));
+        }
+    }
+
     /// Leaves only new nodes for the pods.
     pub(crate) fn close_nodes(&mut self) {
         self.problem.nodes.iter_mut().for_each(|node| node.takes_pods = false);
@@ -154,6 +166,15 @@ impl Simulation {
         loop {
             problem.pods = pods.iter().map(|(pod, _)| pod.clone()).collect();
             let plan = scheduling::solve(&problem);
+            let is_stranded =
+                |it: &scheduling::Unplaced| matches!(pods.get(it.pod), Some((_, Some(_))));
+            if plan.unplaced.iter().any(is_stranded)
+                && problem.nodes.iter().any(|it| it.is_leaving_soon)
+            {
+                // Moving a pod twice is better than a roll that never ends.
+                problem.nodes.iter_mut().for_each(|it| it.is_leaving_soon = false);
+                continue;
+            }
             let mut causes = BTreeMap::new();
             for unplaced in &plan.unplaced {
                 if let Some((pending, Some(from))) = pods.get(unplaced.pod) {

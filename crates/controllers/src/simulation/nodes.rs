@@ -3,13 +3,15 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use cluster_state::View;
-use lifecycle_api::{Catalogue, Claim, Key, Node, Stage, keys, storage::CsiNode};
+use lifecycle_api::{Catalogue, Claim, Key, Node, Pod, Stage, keys, storage::CsiNode};
 use lifecycle_core::{Labels, Requirements, merge, names};
 use scheduling::{AttachLimits, ExistingNode};
 
 use crate::rules::{
     launch::{own_labels, suitable_offerings},
     planned_pods::outcome_pending,
+    steering::{is_cordoned, is_lifted},
+    workloads::surges,
 };
 
 /// What the solver calls a claim's node, before and after it has a Node.
@@ -80,12 +82,27 @@ fn current(view: &View, node: &Node) -> ExistingNode {
     let name = &node.meta.name;
     let mut described = ExistingNode::new(name, node.meta.labels.clone(), node.allocatable.clone());
     described.name = Some(name.clone());
-    described.taints.clone_from(&node.taints);
+    described.taints = node.taints.iter().filter(|it| !is_lifted(it)).cloned().collect();
+    described.is_last_resort = node.has_taint(keys::DISRUPTION_CANDIDATE);
     described.pods = view.pods_on(name).filter(|pod| !pod.is_finished()).cloned().collect();
+    let beside: Vec<_> =
+        described.pods.iter().filter_map(|it| beside_successor(view, it)).collect();
+    described.pods.extend(beside);
     described.attach_limits = attach_limits(view, name);
     described.takes_pods =
-        !node.unschedulable && !node.is_leaving() && node.meta.unreadable.is_none();
+        !is_cordoned(node) && !node.is_leaving() && node.meta.unreadable.is_none();
     described
+}
+
+/// A pod that gets its successor first still counts for that one's spread. This copy stays behind
+/// when the pod itself is planned for another node.
+fn beside_successor(view: &View, pod: &Pod) -> Option<Arc<Pod>> {
+    let workload = pod.workload().filter(|_| !pod.spec.spread.is_empty() && surges(view, pod))?;
+    let mut copy = Pod::default();
+    (copy.meta.namespace, copy.meta.labels) = (pod.meta.namespace.clone(), pod.meta.labels.clone());
+    copy.meta.labels.remove(keys::POD_TEMPLATE_HASH);
+    copy.meta.annotations.set(keys::RELEASED_FROM, workload.name);
+    Some(Arc::new(copy))
 }
 
 /// The machine of a claim that has no Node yet: the one it has, or the one launch will choose.

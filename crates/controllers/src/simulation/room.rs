@@ -2,8 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use lifecycle_api::{Pod, keys};
-use lifecycle_core::{Toleration, TolerationOperator};
+use lifecycle_api::Pod;
 use scheduling::{NewNode, PendingPod, Problem, solve};
 
 use super::{Demand, PlanIndex, Simulation};
@@ -60,13 +59,9 @@ pub(crate) struct RoomPlan {
 impl BufferDemand {
     fn pods(&self) -> impl Iterator<Item = Arc<Pod>> {
         let mut pod = Pod::clone(&self.template);
-        // Volumes are made for the real pods, and the taint is only there during a move.
+        // Volumes are made for the real pods.
         (pod.node_name, pod.volume_claims, pod.meta.owners) = Default::default();
-        let mut toleration = Toleration::default();
-        toleration.key = keys::CONSOLIDATION_CANDIDATE.into();
-        toleration.operator = TolerationOperator::Exists;
         let spec = Arc::make_mut(&mut pod.spec);
-        spec.tolerations.push(toleration);
         spec.ephemeral_volumes.clear();
         (0..self.replicas).map(move |number| {
             let mut pod = pod.clone();

@@ -52,13 +52,16 @@ pub struct Policy {
     pub min_saving: f64,
     /// How many of its nodes may be removed now.
     pub budget: usize,
-    /// For the policy `Balanced`, the price and the [`disruption_cost`] of all its nodes.
-    pub balance: Option<(f64, f64)>,
+    /// The price and the [`disruption_cost`] of all its nodes. A move must save `min_saving` of
+    /// that price for each such cost.
+    pub totals: Option<(f64, f64)>,
+    /// Whether it has the policy `Balanced`, under which a move must save half of that price.
+    pub is_balanced: bool,
 }
 
 impl Default for Policy {
     fn default() -> Self {
-        Self { min_saving: 0.1, budget: usize::MAX, balance: None }
+        Self { min_saving: 0.1, budget: usize::MAX, totals: None, is_balanced: false }
     }
 }
 

@@ -40,7 +40,14 @@ pub(super) fn judge(
         let pod = plan.new_nodes.iter().flat_map(|it| &it.pods).next().map(|&pod| path(pod));
         return Err(Stay::SmallSaving { pod, price, after, ceiling });
     }
-    let scores = balance_scores(removed, (price - after) / price);
+    let mut scores = balance_scores(removed, (price - after) / price);
+    let is_short = |it: &&Member| {
+        scores.get(&it.pool).is_some_and(|score| *score < it.policy.min_saving * (1.0 - ROUNDING))
+    };
+    if removed.iter().filter(|it| !it.policy.is_balanced).any(is_short) {
+        return Err(Stay::NotWorthEvictions(price - after));
+    }
+    scores.retain(|pool, _| removed.iter().any(|it| it.pool == *pool && it.policy.is_balanced));
     if let Some(&score) = scores.values().find(|score| **score < BALANCED_SCORE) {
         return Err(Stay::Unbalanced(score));
     }
@@ -67,7 +74,7 @@ pub(super) fn judge(
 fn balance_scores(removed: &[&Member], share: f64) -> BTreeMap<Key, f64> {
     let mut pools = BTreeMap::new();
     for it in removed {
-        let Some((price, cost)) = it.policy.balance else { continue };
+        let Some((price, cost)) = it.policy.totals else { continue };
         let (saved, disrupted) = pools.entry(&it.pool).or_insert((0.0, 0.0));
         *saved += share * it.price / price;
         *disrupted += it.cost / cost;

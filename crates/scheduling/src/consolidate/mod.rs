@@ -6,6 +6,7 @@
 //! and [`solve`] checks each proposal. The best one is the target, and as much of it as the budgets
 //! allow becomes a move. A move leaves the room that kube-scheduler is expected to waste.
 
+mod apart;
 mod estimate;
 mod fleet;
 mod groups;

@@ -91,6 +91,19 @@ pub enum Stay {
     /// The saving is too small for the disruption, under the policy `Balanced`.
     #[error("its move scores {0:.2} under the policy Balanced, and needs 0.50")]
     Unbalanced(f64),
+    /// The saving is too small a share of the pool's bill for the share of its pods that would move.
+    #[error(
+        "its move would save {0:.4} per hour, which is too little of its pool's bill for its evictions"
+    )]
+    NotWorthEvictions(f64),
+    /// Replicas that prefer to be apart would lose one of the hosts or zones that they keep.
+    #[error("pod {pod} prefers to be apart from its replicas by {key}, and they would be less so")]
+    Apart {
+        /// The pod's namespace and name.
+        pod: String,
+        /// The topology key.
+        key: String,
+    },
     /// The move would need more new nodes than one move may have.
     #[error("replacing it would take {0} new nodes, which is too many for one move")]
     ManyNodes(usize),

@@ -1,13 +1,14 @@
 //! Finds the nodes whose pods decide, through a rule by zone or another wide domain, where the pods
 //! of some other nodes may go. A rule by hostname involves only the node that takes the pod.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use lifecycle_api::WhenUnsatisfiable;
 use lifecycle_core::names;
 
 use crate::{
     Problem,
+    rules::KEPT_DOMAINS,
     selector::{PodSelector, PodSets},
 };
 
@@ -18,6 +19,8 @@ enum Link {
     Member(usize),
     /// A pod with anti-affinity to this set.
     Avoider(usize),
+    /// A pod of this set, which prefers to be apart. A few such nodes in different domains are enough.
+    Apart(usize),
 }
 
 pub(super) struct Related {
@@ -32,8 +35,14 @@ impl Related {
     pub(super) fn new(problem: &Problem) -> Self {
         let (mut sets, mut keys) = (PodSets::new(problem), BTreeSet::new());
         let mut links = vec![(BTreeSet::new(), BTreeSet::new()); problem.nodes.len()];
+        let mut domains = HashMap::<_, BTreeMap<_, HashSet<_>>>::new();
         for (node, (is, needs)) in problem.nodes.iter().zip(&mut links) {
             for pod in &node.pods {
+                for (selector, key) in PodSelector::preferred_apart(pod) {
+                    let set = sets.intern(vec![selector]);
+                    needs.insert(Link::Apart(set));
+                    domains.entry(set).or_default().entry(key).or_default();
+                }
                 for rule in &pod.spec.spread {
                     if rule.when_unsatisfiable == WhenUnsatisfiable::DoNotSchedule
                         && rule.topology_key != names::HOSTNAME
@@ -63,6 +72,13 @@ impl Related {
             for set in problem.nodes[at].pods.iter().flat_map(|pod| sets.holding(pod)) {
                 is.insert(Link::Member(set));
                 needs.insert(Link::Avoider(set));
+                for (key, seen) in domains.get_mut(&set).into_iter().flatten() {
+                    if seen.len() < 2 * KEPT_DOMAINS
+                        && seen.insert(problem.nodes[at].labels.get(key))
+                    {
+                        is.insert(Link::Apart(set));
+                    }
+                }
             }
             for link in &*is {
                 nodes.entry(*link).or_default().insert(at);

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use lifecycle_api::keys;
 
 use super::{
-    Candidate, Consolidation, Fleet, Move, Stay, disruption_cost,
+    Candidate, Consolidation, Fleet, Move, Stay, apart, disruption_cost,
     estimate::Estimate,
     judge::{ceiling, judge},
     member::{Member, Removed},
@@ -266,7 +266,9 @@ impl Search {
                     self.estimate.ranking.iter().copied().filter(|&at| removed.contains(at));
                 return Some(self.set_of(ranked.take(count.max(1))));
             }
-            _ => judge(&self.problem, &members, plan, first, self.spot_to_spot),
+            _ => judge(&self.problem, &members, plan, first, self.spot_to_spot).and_then(|it| {
+                apart::check(&self.problem, &removed, &it.plan, it.pods.len()).map(|()| it)
+            }),
         };
         match judged {
             Ok(chosen) if self.best.as_ref().is_none_or(|best| score > best.score) => {

@@ -168,7 +168,10 @@ fn a_move_keeps_every_policy() {
     let saving =
         |min_saving, price| with_policy(priced(price), Policy { min_saving, ..Policy::default() });
     let balanced = |price| {
-        with_policy(priced(price), Policy { balance: Some((8.0, 9.0)), ..Policy::default() })
+        with_policy(
+            priced(price),
+            Policy { totals: Some((8.0, 9.0)), is_balanced: true, ..Policy::default() },
+        )
     };
     let spot = |count: i32, spot_to_spot| {
         let types = (0..count).map(|at| sold(8, "spot", 4.0 + f64::from(at) / 10.0));
@@ -295,4 +298,53 @@ fn random_moves_are_valid_and_end_and_prices_that_wobble_start_no_more() {
         });
         assert_eq!(consolidate(fleet).moves, []);
     }
+}
+
+fn soft_spread(key: &str) -> Value {
+    let mut spec = spread(key, "web");
+    spec["topologySpreadConstraints"][0]["whenUnsatisfiable"] = "ScheduleAnyway".into();
+    spec
+}
+
+fn soft_anti_affinity(key: &str) -> Value {
+    let preferred = json!([{"weight": 1, "podAffinityTerm": term(key, "web")}]);
+    json!({"affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}}})
+}
+
+#[test]
+fn replicas_that_prefer_to_be_apart_get_and_keep_three_domains() {
+    for key in [names::HOSTNAME, names::ZONE] {
+        for spec in [soft_spread(key), soft_anti_affinity(key)] {
+            let tiny = pod(json!({"app": "web"}), json!({"cpu": "100m"}), spec.clone());
+            for (replicas, expected) in [(2, &[1, 1][..]), (10, &[3, 3, 4])] {
+                let plan = solve(&problem(
+                    Catalogue::new(by_the_cpu("on-demand")),
+                    vec![tiny.clone(); replicas],
+                ));
+                let mut sizes: Vec<_> = plan.new_nodes.iter().map(|it| it.pods.len()).collect();
+                sizes.sort_unstable();
+                assert_eq!(sizes, expected, "{spec}");
+            }
+            let fleet = |nodes: &[_]| fleet_of(by_the_cpu("on-demand"), nodes, &spec);
+            let mut crowded = fleet(&[(32, 0)]);
+            crowded.problem.nodes[0].pods.extend((0..20).map(|at| bound(&tiny, at.to_string())));
+            assert_eq!(describe(&crowded), "[0] by [2, 2, 2], later []", "{spec}");
+            let mut three = fleet(&[(2, 1); 3]);
+            assert_eq!(consolidate(three.clone()).moves, [], "{spec}");
+            three.problem.max_new_nodes = Some(0);
+            assert!(describe(&three).contains("prefers to be apart"), "{spec}");
+            let moves = consolidate(fleet(&[(2, 1); 6])).moves;
+            assert_eq!(moves.iter().map(|it| it.removed.len()).collect::<Vec<_>>(), [3], "{spec}");
+        }
+    }
+}
+
+#[test]
+fn a_move_must_be_worth_its_evictions_for_the_pools_bill() {
+    let in_pool = |bill| {
+        let policy = Policy { totals: Some((bill, 20.0)), ..Policy::default() };
+        describe(&with_policy(on_demand(&[(8, 4)]), policy))
+    };
+    assert_eq!(in_pool(100.0), "[0] by [4], later []");
+    assert!(in_pool(200.0).contains("too little of its pool's bill"));
 }

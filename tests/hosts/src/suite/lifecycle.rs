@@ -52,7 +52,7 @@ pub(super) async fn drain(site: &Site, hosts: &[Host]) -> Result<()> {
     let old = pool.only_claim(&Value::Null).await?;
     let (name, host) = (&old["metadata"]["name"], &hosts[host_of(&old, hosts)?]);
     site.sh(&format!(
-        "kubectl create pdb keep-drift --selector app=drift --min-available 1
+        "kubectl create pdb keep-drift --selector app=drift --max-unavailable 0
          kubectl wait pdb/keep-drift --for 'jsonpath={{.status.currentHealthy}}=1' --timeout 3m
          kubectl delete nodeclaim {name} --wait=false"
     ))

@@ -1,5 +1,6 @@
 //! The scenarios, and the order in which they share one cluster.
 
+mod availability;
 mod cluster_api;
 mod isolation;
 mod lifecycle;
@@ -126,7 +127,10 @@ async fn chart(tally: &Tally, site: &Site, system: &Host, hosts: &mut [Host]) ->
     tokio::join!(
         async {
             tally.test("drift replaces a host", lifecycle::drift(site, drift)).await?;
-            tally.test("a drain honours a PDB and grace", lifecycle::drain(site, drift)).await
+            tally.test("a drain honours a PDB and grace", lifecycle::drain(site, drift)).await?;
+            tally
+                .test("a single replica answers every request", availability::single_replica(site))
+                .await
         },
         async {
             tally.test("an existing Node moves over", manual::move_over(site, old)).await;

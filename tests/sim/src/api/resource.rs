@@ -14,12 +14,14 @@ pub(crate) struct Resource {
 }
 
 /// The API version, the kind, the plural, and whether objects have a namespace.
-const BUILT_IN: [(&str, &str, &str, bool); 19] = [
+const BUILT_IN: [(&str, &str, &str, bool); 21] = [
     ("v1", "Namespace", "namespaces", false),
     ("v1", "Node", "nodes", false),
     ("v1", "Pod", "pods", true),
     ("v1", "PodTemplate", "podtemplates", true),
     ("v1", "ConfigMap", "configmaps", true),
+    ("v1", "Service", "services", true),
+    ("v1", "ResourceQuota", "resourcequotas", true),
     ("v1", "Event", "events", true),
     ("v1", "PersistentVolume", "persistentvolumes", false),
     ("v1", "PersistentVolumeClaim", "persistentvolumeclaims", true),

@@ -54,6 +54,10 @@ fn roll(store: &mut Store, deployment: &Value) -> Option<Duration> {
 
 fn scale(store: &mut Store, set: &Value) -> Option<Duration> {
     let mut pods = store.dependents_of(set);
+    let hash = set["spec"]["template"].label("pod-template-hash");
+    for pod in pods.extract_if(.., |it| it.label("pod-template-hash") != hash) {
+        store.merge(MANAGER, "pods", pod.name(), &json!({"metadata": {"ownerReferences": null}}));
+    }
     pods.retain(|it| is_active(it));
     for _ in pods.len()..replicas(set) {
         store.add(MANAGER, from_template(set));

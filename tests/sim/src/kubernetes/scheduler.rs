@@ -1,12 +1,12 @@
 //! Binds each pending pod to the least allocated Node that suits it.
 //!
 //! It knows CPU, memory and pod counts, taints, node affinity, required anti-affinity, required
-//! spread and the zones of volumes. It neither preempts nor follows a pod's preferences.
+//! spread, the zones of volumes and nominations. It neither preempts nor follows a pod's preferences.
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
 
 use joiner_checker::{Object, thousandths};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     pod::{
@@ -19,6 +19,7 @@ use crate::api::{ApiServer, Change, Store};
 
 const SCHEDULER: &str = "scheduler";
 const RESOURCES: [&str; 3] = ["cpu", "memory", "pods"];
+const NOMINATED: &str = "/status/nominatedNodeName";
 const ANTI_AFFINITY: &str =
     "/spec/affinity/podAntiAffinity/requiredDuringSchedulingIgnoredDuringExecution";
 
@@ -79,8 +80,11 @@ fn schedule(store: &mut Store) -> Option<Duration> {
         host
     };
     let mut hosts: Vec<_> = store.all("nodes").map(host).collect();
+    let mut nominated: Vec<_> =
+        pending.iter().filter(|it| !it.text(NOMINATED).is_empty()).cloned().collect();
     for pod in pending {
-        match choose(store, &hosts, &pod).map(|index| &mut hosts[index]) {
+        nominated.retain(|it| it.uid() != pod.uid());
+        match choose(store, &hosts, &nominated, &pod).map(|index| &mut hosts[index]) {
             Some(host) => {
                 store.edit(SCHEDULER, "pods", pod.name(), |it| {
                     it["spec"]["nodeName"] = host.node.name().into();
@@ -93,17 +97,40 @@ fn schedule(store: &mut Store) -> Option<Duration> {
                     set_condition(it, "PodScheduled", "False", "Unschedulable")
                 });
             }
+            None if !pod.text(NOMINATED).is_empty() => {
+                store.merge(
+                    SCHEDULER,
+                    "pods",
+                    pod.name(),
+                    &json!({"status": {"nominatedNodeName": null}}),
+                );
+            }
             None => {}
         }
     }
     None
 }
 
-fn choose(store: &Store, hosts: &[Host], pod: &Value) -> Option<usize> {
-    let (volumes, needs) = (affinities_of(store, pod)?, needs(pod));
+/// The pods in `nominated` keep their room against all but those of a higher priority.
+fn choose(store: &Store, hosts: &[Host], nominated: &[Arc<Value>], pod: &Value) -> Option<usize> {
+    let (volumes, priority) =
+        (affinities_of(store, pod)?, |it: &Value| it["spec"]["priority"].as_i64().unwrap_or(0));
+    let needs_on = |host: &Host| {
+        let ahead = nominated
+            .iter()
+            .filter(|it| it.text(NOMINATED) == host.node.name() && priority(it) >= priority(pod));
+        ahead
+            .map(|it| needs(it))
+            .fold(needs(pod), |sum, more| [0, 1, 2].map(|at| sum[at] + more[at]))
+    };
     let score = |Host { node, .. }: &Host, [cpu, memory, _]: [u64; 3]| {
         let avoided = node.items("/spec/taints").iter().filter(|it| toleration(pod, it).is_none());
-        (Reverse(avoided.count()), cpu + memory, fastrand::u16(..))
+        (
+            pod.text(NOMINATED) == node.name(),
+            Reverse(avoided.count()),
+            cpu + memory,
+            fastrand::u16(..),
+        )
     };
     let suits = |Host { node, .. }: &Host| {
         tolerates_all(pod, node.items("/spec/taints"))
@@ -112,8 +139,10 @@ fn choose(store: &Store, hosts: &[Host], pod: &Value) -> Option<usize> {
             && keeps_apart(hosts, pod, node)
             && spreads(hosts, pod, node)
     };
-    let fitting =
-        hosts.iter().enumerate().filter_map(|(index, it)| Some((index, it, it.left(needs)?)));
+    let fitting = hosts
+        .iter()
+        .enumerate()
+        .filter_map(|(index, it)| Some((index, it, it.left(needs_on(it))?)));
     let best = fitting.filter(|(_, it, _)| suits(it)).max_by_key(|(_, it, left)| score(it, *left));
     best.map(|(index, ..)| index)
 }

@@ -162,7 +162,6 @@ ingredients! {
 /// The ingredients that expose a fault which is not mended yet. No seed gets them unless they are
 /// asked for, so that CI's seeds pass. Mending a fault removes its line.
 pub const EXCLUDED: &[(Ingredient, &str)] = &[
-    (Ingredient::TolerantPods, "their machine is deleted under them, whatever their PDB says"),
     (Ingredient::DistantMaintenance, "a pod's long grace makes a distant deadline count as near"),
     (Ingredient::MaintenanceOnNewMachines, "each new machine is deleted while it boots"),
     (Ingredient::StaleNotices, "a notice that has passed forces pods out"),

@@ -139,6 +139,7 @@ impl World {
         let mut object = self.draw_pod(&name);
         object["metadata"]["annotations"][RUNS_FOR] = self.pick(&["20", "300", "3000"]).into();
         object["kind"] = "Pod".into();
+        object["spec"]["restartPolicy"] = "Never".into();
         if is_job {
             object = json!({"kind": "Job", "spec": {"template": object, "ttlSecondsAfterFinished": 600}});
         }

@@ -20,11 +20,10 @@ use crate::bench::{
     test_cluster::TestCluster,
 };
 
-const SEEDS: u64 = 5;
-const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deployments";
+pub(super) const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deployments";
 const POLL: Duration = Duration::from_secs(2);
 /// Longer than Karpenter's pause between passes, `consolidateAfter` and its validation together.
-const REST: Duration = Duration::from_secs(50);
+pub(super) const REST: Duration = Duration::from_secs(50);
 /// The shares of the full load that follow each other, and how long each lasts.
 const WAVE: ([f64; 5], Duration) = ([0.6, 0.3, 0.6, 1.0, 0.5], Duration::from_secs(50));
 
@@ -42,24 +41,25 @@ pub(super) async fn run(bench: &ScenarioRun<'_>) {
     let table = bench.args.ec2_types.as_deref();
     let loads =
         [(kwok, None), (Load::Wave, None)].into_iter().chain(table.map(|it| (ec2, Some(it))));
-    let subjects =
-        [Subject::Joiner].into_iter().chain(bench.args.peer.as_ref().map(|_| Subject::Peer));
-    for (load, table) in loads {
-        // A fleet of EC2's types has so many nodes that two of them would slow each other.
-        let (seeds, parallel) = match table {
-            Some(_) => (bench.args.repeats.into(), 1),
-            None => (SEEDS, bench.args.parallel.into()),
-        };
-        for who in subjects.clone() {
-            let trials = stream::iter(1..=seeds)
-                .map(|seed| bench.attempt(who, trial(bench, who, seed, load, table)));
-            trials.buffer_unordered(parallel).collect::<()>().await;
-        }
-    }
+    let all = loads.flat_map(|load| bench.seeded_trials().into_iter().map(move |it| (it, load)));
+    let trials = stream::iter(all).map(|((who, seed), (load, table))| {
+        bench.attempt(who, trial(bench, who, seed, load, table))
+    });
+    trials.buffer_unordered(bench.args.parallel.into()).collect::<()>().await;
+}
+
+/// Leaves the pool only kwok's types with these numbers of CPUs. With all of them, a few huge nodes
+/// hold the whole load.
+pub(super) async fn common_sizes(cluster: &TestCluster, cpus: &[&str]) -> Result<()> {
+    let mut requirements = cluster.pool().await?.items("/spec/template/spec/requirements").to_vec();
+    requirements
+        .push(json!({"key": "karpenter.kwok.sh/instance-cpu", "operator": "In", "values": cpus}));
+    let patch = json!({"spec": {"template": {"spec": {"requirements": requirements}}}});
+    cluster.api.merge(&Kind::NodePool.url_of(manifests::POOL), &patch).await.map(drop)
 }
 
 /// Fourteen Deployments of mixed sizes, with about 450 pods.
-fn deployments(bench: &ScenarioRun<'_>, seed: u64, share: f64) -> Vec<Value> {
+pub(super) fn deployments(bench: &ScenarioRun<'_>, seed: u64, share: f64) -> Vec<Value> {
     let mut rng = Rng::with_seed(seed);
     let deployment = |index| {
         let (name, replicas) = (format!("app-{index}"), bench.size(rng.usize(10..55)));
@@ -132,8 +132,10 @@ async fn trial(
         TestCluster::start(ControlPlane::builder().controller_manager().scheduler()).await?;
     if let Some(table) = table {
         let file = cluster.plane.dir().join("types.json");
-        fs::write(&file, ec2::kwok_file(table)?.to_string())?;
+        fs::write(&file, ec2::kwok_file(table, &["c", "m", "r"])?.to_string())?;
         cluster.instance_types = Some(file);
+    } else {
+        common_sizes(&cluster, &["2", "4", "8", "16", "32"]).await?;
     }
     let (cluster, api) = (&cluster, &cluster.api);
     let kubelet = Program::kubelet(bench, cluster).await?;
@@ -150,6 +152,7 @@ async fn trial(
     let program = Program::subject(bench, cluster, who)?;
     let job = async {
         while !seen.poll(count(&full)).await? {}
+        let first_nodes = seen.nodes.len();
         let before = seen.price / planned_price(bench, cluster, &full).await?;
         let disruption = json!({
             "consolidationPolicy": "WhenEmptyOrUnderutilized", "consolidateAfter": "10s", "budgets": [{"nodes": "50%"}],
@@ -173,7 +176,7 @@ async fn trial(
                 let evictions = (seen.pods.len() - count(&full)) as f64 / count(&shrunk) as f64;
                 let figures = [before, after, evictions, (seen.last_change - began).as_secs_f64()];
                 bench.log(&format!(
-                    "{who}, seed {seed}: {figures:.3?} on {} nodes",
+                    "{who}, seed {seed}: {figures:.3?}, from {first_nodes} nodes to {}",
                     seen.nodes.len()
                 ));
                 metrics

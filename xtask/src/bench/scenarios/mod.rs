@@ -1,5 +1,6 @@
 //! The scenarios, one to a module.
 
+mod availability;
 pub(super) mod cache;
 mod claim_delay;
 mod cluster;
@@ -29,6 +30,8 @@ pub(super) enum Scenario {
     Pending,
     /// A load that shrinks, one that rises and falls, and a search over 5,000 nodes
     Consolidate,
+    /// Outages, failed Jobs and evictions in a shrink and a roll
+    Availability,
     /// The solver on 10,000 mixed pods
     Solve,
     /// The cache in process, at 5,000 and 50,000 nodes
@@ -43,6 +46,7 @@ impl Scenario {
             Self::Launch => launch::run(bench).await,
             Self::Pending => pending::run(bench).await,
             Self::Consolidate => consolidate::run(bench).await,
+            Self::Availability => availability::run(bench).await,
             Self::Solve => solve::run(bench).await,
             Self::Cache => cache::run(bench).await,
             Self::Cluster => cluster::run(bench).await,

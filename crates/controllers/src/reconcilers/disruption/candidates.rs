@@ -69,7 +69,15 @@ pub(super) fn find(
                     DisruptionReason::OverLimit => budgets.has_room(&it),
                     _ => !is_backing_off && budgets.has_room(&it),
                 };
-                ranked.extend(is_candidate.then_some(((has_workload, since), it)));
+                // A node with a Job would keep its place in the budget until that has finished.
+                let rank = || {
+                    (
+                        has_workload,
+                        blockers::running_job(view, &it.claim, &it.node).is_some(),
+                        since,
+                    )
+                };
+                ranked.extend(is_candidate.then(rank).map(|rank| (rank, it)));
             }
         }
         ranked.sort_by_key(|(rank, _)| *rank);

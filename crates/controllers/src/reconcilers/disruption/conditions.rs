@@ -38,6 +38,8 @@ pub(super) struct ProviderAnswers {
 pub(super) struct Observed {
     /// When this process last saw a workload pod come to or leave the node.
     pub(super) last_pod_event: Option<Timestamp>,
+    /// The same for the pods that end by themselves soon, which do not restart `consolidateAfter`.
+    pub(super) last_brief_pod: Option<Timestamp>,
     pub(super) answers: ProviderAnswers,
     /// How long the next provider call must wait, because the last one failed.
     pub(super) call_backoff: Option<Duration>,
@@ -145,7 +147,9 @@ impl Decider<'_> {
         let (stored, version) = (claim.annotated_time(keys::EMPTY_SINCE), claim.version);
         let initialized = initialized_at(claim, now).unwrap_or(now);
         let since = stored.max(self.seen.last_pod_event).unwrap_or(now).max(initialized);
-        let is_due = self.decision.has_passed(since, delay.max(settings.min_empty_time), now);
+        let is_idle = |it| self.decision.has_passed(it, settings.min_empty_time, now);
+        let is_due = self.seen.last_brief_pod.is_none_or(is_idle)
+            & self.decision.has_passed(since, delay.max(settings.min_empty_time), now);
         let is_stored =
             is_due || stored.is_some() || self.decision.has_passed(since, STORE_EMPTY_AFTER, now);
         let ClaimState { claim, reasons, unchanged_since, .. } = &mut self.decision.wanted;
@@ -214,6 +218,12 @@ impl Decider<'_> {
         if let Some(reason) = drift::from_pool(claim, self.node.map(|it| &**it), self.pool) {
             return self.conclude(Some(reason));
         }
+        if let Some(since) = self.node.and_then(|it| drift::daemon_lacks_room_since(view, it))
+            && self.decision.has_passed(since, drift::DAEMON_PATIENCE, now)
+        {
+            return self.conclude(Some(drift::BY_DAEMON));
+        }
+        let claim = &mut self.decision.wanted.claim;
         if let Some(class) = claim.spec.class.as_ref().filter(|_| self.cloud.has_class_objects)
             && view.get::<NodeClass>("", &class.name).is_none()
         {

@@ -12,6 +12,7 @@ use super::{
     command::Command,
     conditions::{self, ClaimState, DisruptionReasons, ProviderAnswers},
     drift::TypeCheck,
+    taints::Candidates,
     waiters::Waiters,
 };
 use crate::{
@@ -31,6 +32,7 @@ const SHARED_CATALOGUE_AGE: Duration = Duration::from_secs(20);
 #[derive(Default)]
 pub(super) struct Memory {
     pub(super) last_pod_event: Option<Timestamp>,
+    pub(super) last_brief_pod: Option<Timestamp>,
     pub(super) failed_replacement: Option<Arc<Claim>>,
     answers: ProviderAnswers,
     /// The generation of the node class that `answers` are for, and whether the claim was initialized.
@@ -47,6 +49,8 @@ pub(super) struct Disruptor<'a> {
     pub(super) claims: Trigger<Key>,
     pub(super) pools: Trigger<Key>,
     pub(super) passes: Trigger<&'static str>,
+    pub(super) taints: Trigger<&'static str>,
+    pub(super) candidates: tokio::sync::Mutex<Candidates>,
     /// The claims that have a reason to be disrupted, as of their last reconcile.
     pub(super) due: Mutex<HashMap<Key, DisruptionReasons>>,
     pub(super) proposal: Mutex<Option<Proposal>>,
@@ -69,7 +73,7 @@ impl<'a> Disruptor<'a> {
         context: &'a Context,
         cloud: Cloud,
         [claims, pools]: [Trigger<Key>; 2],
-        passes: Trigger<&'static str>,
+        [passes, taints]: [Trigger<&'static str>; 2],
     ) -> Self {
         Self {
             context,
@@ -77,6 +81,8 @@ impl<'a> Disruptor<'a> {
             claims,
             pools,
             passes,
+            taints,
+            candidates: Default::default(),
             due: Mutex::default(),
             proposal: Mutex::default(),
             storing: Mutex::default(),
@@ -153,11 +159,13 @@ impl<'a> Disruptor<'a> {
         let mut seen = conditions::Observed {
             answers: self.memory.lock().get(&key).and_then(remembered).unwrap_or_default(),
             call_backoff: self.failing_checks.wait(&key),
-            last_pod_event: None,
+            ..Default::default()
         };
         let decision = loop {
             let decision = context.decide(|at| {
-                seen.last_pod_event = self.memory.lock().get(&key).and_then(|it| it.last_pod_event);
+                let events =
+                    self.memory.lock().get(&key).map(|it| (it.last_pod_event, it.last_brief_pod));
+                (seen.last_pod_event, seen.last_brief_pod) = events.unwrap_or_default();
                 conditions::decide(at, &cloud.info, claim, &seen)
             });
             let answers = &mut seen.answers;

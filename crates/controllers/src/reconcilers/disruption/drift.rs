@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use cluster_state::View;
 use jiff::Timestamp;
-use lifecycle_api::{Catalogue, Claim, Node, Pool, keys};
+use lifecycle_api::{Catalogue, Claim, Node, Pod, Pool, keys};
 use lifecycle_core::{Labels, Requirements, names};
 
 use crate::{
@@ -13,6 +14,9 @@ use crate::{
 
 pub(super) const BY_HASH: &str = "NodePoolDrifted";
 pub(super) const BY_TYPE: &str = "InstanceTypeNotFound";
+pub(super) const BY_DAEMON: &str = "DaemonPodUnschedulable";
+/// How long a daemon pod may lack room. Preemption, or a pod that ends, may still make some.
+pub(super) const DAEMON_PATIENCE: Duration = Duration::from_mins(2);
 /// How often the provider is asked whether a claim has drifted.
 pub(super) const INTERVAL: Duration = Duration::from_mins(5);
 /// How many catalogues in a row must lack an offering before that counts as drift.
@@ -62,6 +66,24 @@ pub(super) fn from_pool(claim: &Claim, node: Option<&Node>, pool: &Pool) -> Opti
         !is_unknown && !wanted.matches(labels.get(key))
     });
     is_unmet.then_some("RequirementsDrifted")
+}
+
+/// Since when a DaemonSet's pod has had no room on `node`, if it would have some on a new node of
+/// the same size.
+pub(super) fn daemon_lacks_room_since(view: &View, node: &Node) -> Option<Timestamp> {
+    let fits = |daemon: &Pod, is_beside: fn(&Pod) -> bool| {
+        let mut needed = daemon.spec.requests.clone();
+        let others = view.pods_on(&node.meta.name).filter(|it| !it.is_finished() && is_beside(it));
+        others.for_each(|it| needed.add(&it.spec.requests));
+        needed.fits_in(&node.allocatable)
+    };
+    // Only these are counted when a replacement is planned.
+    let is_planned = |it: &Pod| it.meta.owner("apps/v1", "DaemonSet").is_some();
+    let pending = view
+        .daemons_pending_on(&node.meta.name)
+        .filter(|it| it.status.is_unschedulable && is_planned(it) && !it.meta.is_deleting());
+    let crowded_out = pending.filter(|it| !fits(it, |_| true) && fits(it, |it| !it.is_workload()));
+    crowded_out.filter_map(|it| it.meta.created).min()
 }
 
 /// What the provider's catalogues have said about one claim's offering.

@@ -83,7 +83,8 @@ impl<'a> Engine<'a> {
                     Ok(())
                 }
                 Action::ReadPrices => {
-                    self.consolidator.current_supply().await.map(|it| seen.prices = Some(it))
+                    seen.prices = Some(self.consolidator.current_supply().await);
+                    Ok(())
                 }
                 Action::Simulate => self.simulate().await.map(|it| seen.fit = Some(it)),
                 Action::RecordDeletion => {

@@ -4,13 +4,14 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use cluster_state::View;
 use jiff::Timestamp;
-use lifecycle_api::{Claim, Key, Namespace, Node, Pod, storage::VolumeClaim};
+use lifecycle_api::{Claim, Key, Node, Pod};
 use lifecycle_core::text::first_few;
 use scheduling::Reason;
 
 use super::command::Command;
 use crate::{
     hash::{HashMap, HashSet},
+    rules::steering::is_lifted,
     runtime::{Snapshot, time_left},
     simulation::{Demand, Simulation, Solution, id_of},
     supply::Supply,
@@ -43,29 +44,12 @@ pub(super) fn simulation(at: Snapshot<'_>) -> Simulation {
     let awaiting_plan: HashSet<_> =
         demand.awaiting_plan.drain(..).map(|claim| claim.key()).collect();
     demand.pods.retain(|(_, from)| !from.as_ref().is_some_and(|from| awaiting_plan.contains(from)));
-    demand.pods.iter_mut().for_each(|(it, _)| drop_unknown_constraints(at.view, &mut it.pod));
     let mut simulation = Simulation::new(at, &Supply::default(), demand);
     for node in simulation.problem.nodes.iter_mut().filter(|it| it.is_initialized) {
         let stored = node.name.as_ref().and_then(|name| at.view.node(name));
         node.takes_pods &= stored.is_some_and(|it| it.is_ready());
     }
     simulation
-}
-
-/// Volumes and Namespaces are cached only if provisioning runs in this process.
-fn drop_unknown_constraints(view: &View, pod: &mut Arc<Pod>) {
-    let is_cached = |name: &String| view.get::<VolumeClaim>(&pod.meta.namespace, name).is_some();
-    if !pod.volume_claims.iter().all(is_cached) {
-        Arc::make_mut(pod).volume_claims.clear();
-    }
-    if pod.spec.affinity.is_some()
-        && view.all::<Namespace>().next().is_none()
-        && let Some(affinity) = &mut Arc::make_mut(&mut Arc::make_mut(pod).spec).affinity
-    {
-        for terms in [&mut affinity.pod_affinity, &mut affinity.pod_anti_affinity] {
-            terms.required.retain(|term| term.namespace_selector.is_none());
-        }
-    }
 }
 
 impl From<Solution> for Fit {
@@ -107,7 +91,7 @@ pub(super) fn has_arrivals(view: &View, command: &Command, since: Timestamp) -> 
 /// How `node` differs from what its claim asked for, if that is plain to see.
 pub(super) fn misfit(pod: &Pod, claim: &Claim, node: &Node) -> Option<String> {
     let taints = node.taints.iter().filter(|it| !it.is_tolerated_by(&pod.spec.tolerations));
-    let taints: Vec<_> = taints.collect();
+    let taints: Vec<_> = taints.filter(|it| !is_lifted(it)).collect();
     if !taints.is_empty() {
         return Some(format!("has the taint {}", first_few(&taints, 3)));
     }

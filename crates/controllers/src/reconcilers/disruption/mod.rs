@@ -24,6 +24,7 @@ mod pools;
 #[cfg(feature = "cli")]
 pub(crate) mod preview;
 mod step;
+mod taints;
 #[cfg(test)]
 mod tests;
 mod times;
@@ -38,14 +39,17 @@ use lifecycle_api::{Key, Pod, keys};
 
 use self::{
     consolidation::Consolidator,
-    disruptor::{BATCH_DELAY, Disruptor, PASS},
+    disruptor::{BATCH_DELAY, Disruptor, Memory, PASS},
     engine::Engine,
 };
 use crate::{
     Controller, clock,
-    rules::replacement::replacements_of,
-    runtime::{Cloud, Context, Queue, Trigger, definition::*, run_all},
+    rules::{replacement::replacements_of, steering::is_candidate_taint},
+    runtime::{Cloud, Context, Queue, Trigger, age, definition::*, run_all},
 };
+
+/// A pod that ends within this time is brief, however short `consolidateAfter` is.
+const BRIEF: Duration = Duration::from_mins(1);
 
 pub(crate) static DEF: ControllerDef = ControllerDef {
     id: Controller::Disruption,
@@ -57,6 +61,17 @@ pub(crate) static DEF: ControllerDef = ControllerDef {
         Kind::DisruptionBudget,
         Kind::NodeOverlay,
         Kind::PoolState,
+        Kind::DaemonSet,
+        Kind::Namespace,
+        Kind::VolumeClaim,
+        Kind::Volume,
+        Kind::StorageClass,
+        Kind::CsiNode,
+        Kind::Deployment,
+        Kind::StatefulSet,
+        Kind::Job,
+        Kind::Service,
+        Kind::ResourceQuota,
     ],
     keys: None,
     rbac: &[
@@ -66,13 +81,6 @@ pub(crate) static DEF: ControllerDef = ControllerDef {
         RECORDS,
         ("pools/status", &["patch"]),
         ("nodes", &["get", "patch"]),
-        // Consolidation lists these when it needs them, so the rest works without the right to.
-        ("daemonsets.apps", &["list"]),
-        ("namespaces", &["list"]),
-        ("persistentvolumeclaims", &["list"]),
-        ("persistentvolumes", &["list"]),
-        ("storageclasses.storage.k8s.io", &["list"]),
-        ("csinodes.storage.k8s.io", &["list"]),
     ],
     calls: &[Call::InstanceTypes],
     flags: &[
@@ -129,19 +137,34 @@ pub(crate) static DEF: ControllerDef = ControllerDef {
 
 async fn run(context: &Context, cloud: Cloud) -> Infallible {
     let (claims, pools) = (Queue::new("disruption", 64), Queue::new("disruption", 16));
-    let passes = Queue::new("disruption", 1);
-    let disruptor =
-        Disruptor::new(context, cloud, [claims.trigger(), pools.trigger()], passes.trigger());
+    let (passes, taints) = (Queue::new("disruption", 1), Queue::new("disruption", 1));
+    let disruptor = Disruptor::new(
+        context,
+        cloud,
+        [claims.trigger(), pools.trigger()],
+        [passes.trigger(), taints.trigger()],
+    );
+    taints.trigger().now(PASS);
     let consolidator = Consolidator::new(&disruptor);
     let engine = Engine::new(&disruptor, &consolidator);
     let (claim_trigger, pool_trigger, pass_trigger) =
         (claims.trigger(), pools.trigger(), passes.trigger());
+    let taint_trigger = taints.trigger();
     let (memory, waiters) = (disruptor.memory.clone(), disruptor.waiters.clone());
     let _subscription = context.cluster.subscribe(move |view, change| {
         claim_trigger.all(waiters.take(view, change));
-        if let Some(claim) = workload_moved(view, change) {
-            memory.lock().entry(claim.clone()).or_default().last_pod_event = Some(clock::now());
+        if let Some((claim, is_brief)) = workload_moved(view, change) {
+            let mut memory = memory.lock();
+            let Memory { last_pod_event, last_brief_pod, .. } =
+                memory.entry(claim.clone()).or_default();
+            *if is_brief { last_brief_pod } else { last_pod_event } = Some(clock::now());
             claim_trigger.now(claim);
+        }
+        // A node whose command is undone may still have the taint of a candidate.
+        if let Some(Object::Node(node)) = &change.after
+            && node.taints.iter().any(is_candidate_taint)
+        {
+            taint_trigger.after(PASS, Duration::from_secs(1));
         }
         // A failed claim may be gone before the claim that it was to replace is reconciled.
         if let Some(Object::Claim(new)) = &change.after
@@ -164,21 +187,32 @@ async fn run(context: &Context, cloud: Cloud) -> Infallible {
         claims.run(context, |key| disruptor.reconcile_claim(&engine, key)),
         pools.run(context, |key| disruptor.reconcile_pool(key)),
         passes.run(context, |_| disruptor.pass()),
+        taints.run(context, |_| disruptor.taint_candidates(Default::default())),
         disruptor.poll_interruptions(),
         consolidator.run()
     )
 }
 
-/// The claim that a workload pod has just come to or left.
-fn workload_moved(view: &View, change: &Change) -> Option<Key> {
+/// The claim that a workload pod has just come to or left, and whether the pod is a brief one: it
+/// ends by itself, within the time for which a repacking pool wants its nodes unchanged.
+fn workload_moved(view: &View, change: &Change) -> Option<(Key, bool)> {
     let place = |object: &Option<Object>| match object {
-        Some(Object::Pod(pod)) if Pod::is_reschedulable(pod) => view.node(&pod.node_name).cloned(),
+        Some(Object::Pod(pod)) if Pod::is_reschedulable(pod) => {
+            Some((view.node(&pod.node_name)?.clone(), pod.clone()))
+        }
         _ => None,
     };
-    match (place(&change.before), place(&change.after)) {
-        (Some(node), None) | (None, Some(node)) => view.claim_of(&node).map(|claim| claim.key()),
-        _ => None,
-    }
+    let (before, after) = (place(&change.before), place(&change.after));
+    let has_come = after.is_some();
+    let (node, pod) = before.xor(after)?;
+    let claim = view.claim_of(&node)?;
+    let pool = claim.pool_key().and_then(|key| view.pool(&key)).filter(|it| it.wants_repacking);
+    let is_young = |period| pod.meta.created.is_some_and(|at| age(at, clock::now()) < period);
+    let is_brief = pod.spec.runs_to_completion
+        && pool
+            .and_then(|it| it.empty_after)
+            .is_some_and(|period: Duration| has_come || is_young(period.max(BRIEF)));
+    Some((claim.key(), is_brief))
 }
 
 fn enqueue(view: &View, change: &Change, claims: &Trigger<Key>, pools: &Trigger<Key>) {
@@ -205,6 +239,13 @@ fn enqueue(view: &View, change: &Change, claims: &Trigger<Key>, pools: &Trigger<
                 claims.all(view.claims_in(&pool).map(|claim| claim.key()));
             }
             pools.now(pool);
+        }
+        (_, Some(Object::Pod(pod))) => {
+            let was_pending = change
+                .objects()
+                .any(|it| matches!(it, Object::Pod(it) if it.status.is_unschedulable));
+            let node = pod.daemon_target().filter(|_| was_pending).and_then(|it| view.node(it));
+            claims.all(node.and_then(|it| view.claim_of(it)).map(|it| it.key()));
         }
         (_, Some(Object::NodeClass(_))) => claims.all(view.claims().map(|claim| claim.key())),
         _ => {}

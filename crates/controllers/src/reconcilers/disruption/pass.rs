@@ -17,6 +17,7 @@ use super::{
 use crate::{
     Error,
     hash::HashMap,
+    rules::steering::is_roll,
     runtime::{Requeue, Snapshot, report},
     simulation::{Demand, Simulation},
     supply::Supply,
@@ -54,6 +55,12 @@ impl Disruptor<'_> {
             command.claims.iter().all(|claim| versions.contains(&claim.version))
                 && command.pools().iter().all(|pool| before.get(pool) == after.get(pool))
         };
+        // The nodes that go later are closed before the first pod is evicted.
+        let rolls = commands.iter().filter(is_current).filter(|it| is_roll(it.reason));
+        let rolling: BTreeSet<_> = rolls.flat_map(Command::pools).collect();
+        if !rolling.is_empty() {
+            self.close_candidates(rolling).await;
+        }
         let mut begun = BTreeSet::new();
         for command in commands.iter().filter(is_current) {
             *self.storing.lock() = command.move_id().map(String::from);

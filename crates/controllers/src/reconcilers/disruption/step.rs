@@ -291,7 +291,7 @@ impl<'a> Progress<'a> {
             _ => return self.keep(format!("it no longer counts as {reason:?}")),
         }
         let pods = view.pods_on(&node.meta.name);
-        let protection = blockers::protection(claim, node, pods, reason, self.at.now);
+        let protection = blockers::protection(view, claim, node, pods, reason, self.at.now);
         protection.map_or(NEXT_STEP, |why| self.keep(why))
     }
 
@@ -301,7 +301,7 @@ impl<'a> Progress<'a> {
         let Some(Fresh { node, pods }) = self.seen.fresh.get(&claim.key()) else {
             return perform(Action::ReadFresh);
         };
-        if let Some(why) = blockers::protection(claim, node, pods, reason, now) {
+        if let Some(why) = blockers::protection(view, claim, node, pods, reason, now) {
             return self.keep(why);
         }
         let mut workload = pods.iter().filter(|pod| pod.is_reschedulable());

@@ -34,6 +34,8 @@ pub(super) struct Observed {
     /// The offerings that have just failed other claims.
     pub(super) unavailable: BTreeSet<OfferingId>,
     pub(super) launch_annotations: Labels,
+    /// How many launches the claim's pool has begun. Equal offerings take turns by it.
+    pub(super) turn: usize,
     pub(super) created: Option<(Box<CreateRequest>, Result<Instance, Error>)>,
     pub(super) has_read_nodes: bool,
     /// Whether the wait for a create slot got one.
@@ -243,7 +245,16 @@ impl Decider<'_> {
             let is_other = unsettled.as_ref().is_some_and(|id| *id != it.id());
             (is_other, !avoided.is_empty() && avoided.contains(&it.id()))
         };
-        let choice = suitable.into_iter().filter(is_open).min_by_key(rank);
+        let open: Vec<_> = suitable.into_iter().filter(is_open).collect();
+        let choice = open.iter().min_by_key(|it| rank(it)).map(|best| {
+            let differs_only_in_zone = |it: &&Choice<'_>| {
+                let (own, other) = (it.offering, best.offering);
+                (&it.instance_type.name, &own.capacity_type, own.price, rank(it))
+                    == (&best.instance_type.name, &other.capacity_type, other.price, rank(best))
+            };
+            let equal: Vec<_> = open.iter().filter(differs_only_in_zone).collect();
+            **equal.get(self.seen.turn % equal.len().max(1)).unwrap_or(&best)
+        });
         let Some(choice) = choice.filter(|_| failed.len() < MAX_OFFERINGS) else {
             let ceiling = claim.meta.annotations.get(keys::PRICE_CEILING);
             let price = ceiling.map(|it| format!(" at {it} per hour or less")).unwrap_or_default();

@@ -11,10 +11,12 @@ use async_trait::async_trait;
 use cluster_state::Kind;
 use lifecycle_api::{Key, keys};
 use lifecycle_core::Patch;
+use parking_lot::Mutex;
 
 use self::decide::{Action, Observed};
 use crate::{
     Controller, Error,
+    hash::HashMap,
     runtime::{Backoff, ClaimStep, ClaimUpdate, Cloud, Slot, definition::*},
     supply::Purpose,
 };
@@ -47,7 +49,7 @@ pub(crate) static DEF: ControllerDef = ControllerDef {
     gauges: |_, _, _| (),
     run: Run::StepWithCloud(|cloud| {
         let backoff = Backoff::new(Duration::from_secs(1), Duration::from_mins(1));
-        Box::new(Launch { cloud, backoff })
+        Box::new(Launch { cloud, backoff, turns: Mutex::default() })
     }),
 };
 
@@ -55,6 +57,8 @@ struct Launch {
     cloud: Cloud,
     /// Spaces out the provider calls for each claim.
     backoff: Backoff<Key>,
+    /// How many launches each pool has begun.
+    turns: Mutex<HashMap<Option<Key>, usize>>,
 }
 
 #[async_trait]
@@ -132,6 +136,9 @@ impl Launch {
                 let catalogues = &update.context.catalogues;
                 seen.catalogue = Some(catalogues.fetch(cloud, &seen.launch).await?);
                 seen.unavailable = catalogues.unavailable.offerings(Purpose::Capacity);
+                let mut turns = self.turns.lock();
+                let turn = turns.entry(update.claim.pool_key()).or_default();
+                seen.turn = std::mem::replace(turn, turn.wrapping_add(1));
                 seen.launch_annotations = cloud.launch_annotations(&seen.launch)?;
             }
             Action::ReadNodes => {

@@ -4,6 +4,7 @@
 mod batch;
 mod buffers;
 mod gauges;
+mod hints;
 mod history;
 mod moves;
 mod new_claim;
@@ -13,6 +14,7 @@ mod pools;
 mod round;
 mod state;
 pub(crate) mod static_pools;
+mod steering;
 #[cfg(test)]
 mod tests;
 mod writes;
@@ -27,11 +29,13 @@ use tokio::time::Instant;
 use self::{
     batch::Batcher,
     buffers::Templates,
+    hints::Hints,
     history::History,
     placement::Placement,
     pools::Pools,
     round::Action,
     state::{Pods, Progress, RoundState},
+    steering::Steering,
     writes::{RETRY, Writer},
 };
 use crate::{
@@ -58,11 +62,18 @@ pub(crate) static DEF: ControllerDef = ControllerDef {
         Kind::NodeOverlay,
         Kind::CapacityBuffer,
         Kind::PoolState,
+        Kind::Deployment,
+        Kind::StatefulSet,
+        Kind::Job,
+        Kind::Service,
+        Kind::ResourceQuota,
     ],
     keys: None,
     rbac: &[
         ("claims", &["get", "create", "patch", "delete"]),
         RECORDS,
+        ("nodes", &["patch"]),
+        ("pods/status", &["patch"]),
         ("pools/finalizers", &["update"]),
         ("pools/status", &["patch"]),
         ("nodeoverlays/status.karpenter.sh", &["patch"]),
@@ -104,10 +115,13 @@ pub(crate) static DEF: ControllerDef = ControllerDef {
 
 async fn run(context: &Context, cloud: Cloud) -> Infallible {
     let (batcher, history) = (Arc::new(Batcher::default()), Arc::new(History::default()));
+    let hints = Arc::new(Hints::default());
     let pools = Pools::new(context, cloud, &history, &batcher);
     let _subscription = context.cluster.subscribe({
         let (batcher, history, versions) = (batcher.clone(), history.clone(), context.versions());
+        let hints = hints.clone();
         move |view, change| {
+            hints.observe(view, change);
             if let (Some(Object::Pod(old)), Some(Object::Pod(new))) =
                 (&change.before, &change.after)
             {
@@ -120,9 +134,9 @@ async fn run(context: &Context, cloud: Cloud) -> Infallible {
     let writer = Writer::new(context, &history, &batcher);
     let templates = &Templates::default();
     let rounds = async {
-        let (history, writer) = (&*history, &writer);
+        let (history, writer, hints) = (&*history, &writer, &*hints);
         let mut rounds =
-            Rounds { context, history, writer, templates, seen: RoundState::default() };
+            Rounds { context, history, hints, writer, templates, seen: RoundState::default() };
         let mut pause = Some(Duration::ZERO);
         loop {
             batcher.next(pause, &context.settings).await;
@@ -138,12 +152,20 @@ async fn run(context: &Context, cloud: Cloud) -> Infallible {
             };
         }
     };
-    run_all!(rounds, pools.run(), templates.run(context, &batcher), writer.confirm_claims())
+    let steering = Steering::new(context, &hints, &writer);
+    run_all!(
+        rounds,
+        steering.run(),
+        pools.run(),
+        templates.run(context, &batcher),
+        writer.confirm_claims()
+    )
 }
 
 struct Rounds<'a> {
     context: &'a Context,
     history: &'a History,
+    hints: &'a Hints,
     writer: &'a Writer<'a>,
     templates: &'a Templates,
     seen: RoundState,
@@ -151,7 +173,7 @@ struct Rounds<'a> {
 
 impl Rounds<'_> {
     async fn run(&mut self) -> Result<Requeue, Error> {
-        let Self { context, history, writer, templates, seen } = self;
+        let Self { context, history, hints, writer, templates, seen } = self;
         seen.next_round();
         let (mut requeue, mut unplaced) = (Requeue::Never, 0);
         loop {
@@ -161,6 +183,7 @@ impl Rounds<'_> {
                 if seen.solution.is_none() {
                     seen.ended = history.take_ended();
                     seen.forget_closed(at.view);
+                    hints.add_inherited(&mut seen.hints);
                 }
                 round::decide(at, &seen.supply(at, context, history), seen)
             });
@@ -193,6 +216,7 @@ impl Rounds<'_> {
                 Some(Action::Place(pods, placement)) => {
                     count_nominations(seen, &placement);
                     unplaced += seen.remember(&placement, clock::now());
+                    hints.update(&context.cluster.view(), &seen.hints);
                     writer.send(placement.writes).await;
                     if pods == Pods::Others && !context.snapshot(moves::is_asked) {
                         break;
@@ -211,6 +235,7 @@ impl Rounds<'_> {
         seen.fits_since.retain(|uid, _| pending.contains(uid));
         if requeue == Requeue::Never {
             seen.hints.clear();
+            hints.update(&view, &seen.hints);
         }
         requeue.merge(writer.take_requeue());
         Ok(requeue)
@@ -248,6 +273,14 @@ fn request_round(batcher: &Batcher, view: &View, change: &Change) {
         batcher.open();
     }
     match (&change.before, &change.after) {
+        // The scheduler has given up a preemption, or a nomination of Joiner's.
+        (Some(Object::Pod(old)), Some(Object::Pod(new)))
+            if new.is_provisionable()
+                && new.status.nominated_node.is_none()
+                && old.status.nominated_node.is_some() =>
+        {
+            batcher.open()
+        }
         (Some(Object::Pod(old)), _) if old.is_provisionable() => {}
         (_, Some(Object::Pod(new))) if new.is_provisionable() => batcher.extend(),
         (Some(Object::Claim(old)), Some(Object::Claim(new))) if state(old) == state(new) => {}

@@ -12,6 +12,7 @@ use super::{
     writes::{Answer, Writes},
 };
 use crate::{
+    Settings,
     hash::{HashMap, HashSet},
     rules::{
         consolidation, generate_name,
@@ -29,6 +30,11 @@ pub(super) struct Placement {
     pub(super) hints: HashMap<String, String>,
     /// The UIDs of the pending pods that have room on an initialized node.
     pub(super) schedulable: HashSet<String>,
+}
+
+/// A claim's nomination lasts until after the next round.
+pub(super) fn nomination_period(settings: &Settings) -> Duration {
+    settings.batch_max.saturating_add(RECHECK + Duration::from_secs(5))
 }
 
 pub(super) fn place(
@@ -99,8 +105,8 @@ pub(super) fn place(
         nominated.extend(claim.clone().filter(|_| is_initialized).map(|it| (placement.node, it)));
     }
 
-    // A nomination lasts until after the next round, and is renewed once it has aged a little.
-    writes.nominate_for = at.settings.batch_max.saturating_add(RECHECK + Duration::from_secs(5));
+    // A nomination is renewed once it has aged a little.
+    writes.nominate_for = nomination_period(at.settings);
     writes.nominate = nominated.into_values().collect();
     writes.nominate.retain(|claim| {
         let until = claim.annotated_time(keys::NOMINATED_UNTIL);

@@ -85,6 +85,7 @@ pub(super) fn decide(at: Snapshot<'_>, supply: &Supply, seen: &RoundState) -> De
                 Pods::Others => {
                     simulation.overlook_new_taints(at, supply);
                     simulation.reserve_for_moves(at);
+                    simulation.avoid_rolls(at);
                 }
             }
             Action::Solve(pods, Box::new(simulation))

@@ -193,7 +193,11 @@ impl<'a> Writer<'a> {
         self.history.set_unconfirmed(&key, None);
     }
 
-    async fn nominate(&self, stored: &Arc<Claim>, period: Duration) -> Result<(), Error> {
+    pub(super) async fn nominate(
+        &self,
+        stored: &Arc<Claim>,
+        period: Duration,
+    ) -> Result<(), Error> {
         let (now, mut meta) = (clock::now(), stored.meta.clone());
         let until = now.checked_add(period).unwrap_or(now);
         meta.annotations.set(keys::NOMINATED_UNTIL, format!("{until:.0}"));

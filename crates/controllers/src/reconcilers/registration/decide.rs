@@ -8,7 +8,7 @@ use lifecycle_core::{Condition, ConditionStatus, merge, text};
 
 use super::initialization;
 use crate::{
-    rules::launch::tried_offering,
+    rules::{launch::tried_offering, planned_pods::outcome_pending, steering},
     runtime::{Decision, Event, Snapshot},
 };
 
@@ -59,6 +59,15 @@ pub(super) fn decide(at: Snapshot<'_>, claim: &Claim, hooks: &Hooks) -> Decision
         } else {
             register(&mut claim, &mut node, at.now);
             initialization::initialize(&mut claim, &mut node, at.now);
+            let since = claim.reached_at(Stage::Registered).unwrap_or(at.now);
+            if is_new && outcome_pending(&claim) && !stored.meta.labels.is_true(keys::REGISTERED) {
+                steering::hold(&mut node);
+            }
+            if steering::is_held(&node)
+                && decision.has_passed(since, steering::LONGEST_HOLD, at.now)
+            {
+                steering::open(&mut node);
+            }
         }
         let was_schedulable =
             !stored.has_taint(keys::UNREGISTERED) && !stored.meta.labels.is_true(keys::REGISTERED);

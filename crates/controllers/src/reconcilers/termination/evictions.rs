@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 
 use crate::{
     Error, clock,
-    hash::HashMap,
+    hash::{HashMap, HashSet},
+    rules::availability::Evicting,
     runtime::{Backoff, Context, Event, RateLimit, Requeue, Trigger, metrics},
 };
 
@@ -47,12 +48,18 @@ struct Request {
     /// What the API server said the last time that it refused.
     refusal: Option<String>,
     is_done: bool,
+    /// The Ready pod that it relies on.
+    cover: Option<Arc<Pod>>,
+    /// The pod's workload, unless a PodDisruptionBudget looks after that.
+    workload: Option<String>,
 }
 
 pub(super) struct Evictions<'a> {
     context: &'a Context,
     trigger: Trigger<PodId>,
     requests: Mutex<HashMap<PodId, Request>>,
+    /// The UIDs of the requests' pods, by their `workload`.
+    by_workload: Mutex<HashMap<String, HashSet<String>>>,
     backoff: Backoff<PodId>,
     retries: RateLimit,
 }
@@ -63,18 +70,58 @@ impl<'a> Evictions<'a> {
             context,
             trigger,
             requests: Mutex::default(),
+            by_workload: Mutex::default(),
             backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(10)),
             retries: RateLimit::new(Quota::per_second(RETRIES_PER_SECOND)),
         }
     }
 
     /// Queues the eviction of `pod`, which is retried until it succeeds or is no longer needed.
-    pub(super) fn request(&self, pod: &Pod, cause: &str) {
-        let id = PodId::of(pod);
-        self.requests.lock().entry(id.clone()).or_insert_with(|| {
+    pub(super) fn request(&self, pod: &Pod, cover: Option<Arc<Pod>>, cause: &str) {
+        let has_budget = self.context.cluster.view().budgets_of(pod).next().is_some();
+        let (id, mut requests) = (PodId::of(pod), self.requests.lock());
+        let request = requests.entry(id.clone()).or_insert_with(|| {
+            let workload = pod.workload().filter(|_| !has_budget).map(|it| it.to_string());
+            if let Some(workload) = workload.clone() {
+                self.by_workload.lock().entry(workload).or_default().insert(id.uid.clone());
+            }
             self.trigger.now(id);
-            Request { cause: cause.into(), refusal: None, is_done: false }
+            Request { cause: cause.into(), refusal: None, is_done: false, cover: None, workload }
         });
+        request.cover = cover;
+    }
+
+    /// Stops retrying an eviction that has been refused.
+    pub(super) fn withdraw(&self, pod: &Pod) {
+        let id = PodId::of(pod);
+        if self.requests.lock().get(&id).is_some_and(|it| it.refusal.is_some()) {
+            self.forget(&id);
+        }
+    }
+
+    fn forget(&self, id: &PodId) {
+        self.backoff.forget(id);
+        let Some(workload) = self.requests.lock().remove(id).and_then(|it| it.workload) else {
+            return;
+        };
+        let mut all = self.by_workload.lock();
+        if all.get_mut(&workload).is_some_and(|uids| uids.remove(&id.uid) && uids.is_empty()) {
+            all.remove(&workload);
+        }
+    }
+
+    /// The requests for any pod of the workloads on `nodes`.
+    pub(super) fn under_way(&self, nodes: &[Arc<Node>]) -> Evicting {
+        let (view, mut found) = (self.context.cluster.view(), Evicting::default());
+        let all = self.by_workload.lock();
+        let pods =
+            nodes.iter().filter(|_| !all.is_empty()).flat_map(|it| view.pods_on(&it.meta.name));
+        for workload in pods.filter_map(|it| it.workload()).map(|it| it.to_string()) {
+            if let Some(uids) = all.get(&workload).filter(|_| found.workloads.insert(workload)) {
+                found.uids.extend(uids.iter().cloned());
+            }
+        }
+        found
     }
 
     /// The API server's last refusal to evict each pod on `nodes`, by UID.
@@ -96,26 +143,28 @@ impl<'a> Evictions<'a> {
             };
             view.get::<Pod>(&id.namespace, &id.name).filter(|pod| is_wanted(pod)).cloned()
         };
-        let cause = self
-            .requests
-            .lock()
-            .get(&id)
-            .filter(|request| !request.is_done)
-            .map(|r| r.cause.clone());
-        let (Some(pod), Some(cause)) = (pod, cause) else {
-            self.requests.lock().remove(&id);
-            self.backoff.forget(&id);
+        // A request outlives its eviction until the cache shows that, because other drains count on it.
+        let request = self.requests.lock().get(&id).map(|it| (it.cause.clone(), it.cover.clone()));
+        let (Some(pod), Some((cause, cover))) = (pod, request) else {
+            self.forget(&id);
             return Ok(Requeue::Never);
         };
         if self.backoff.contains(&id) && !self.retries.admits() {
             return Ok(Requeue::After(Duration::from_millis(fastrand::u64(250..1500))));
         }
 
+        if let Some(cover) = cover
+            && !self.context.api.is_ready(&cover).await?
+        {
+            self.forget(&id);
+            return Ok(Requeue::Never);
+        }
         let outcome = self.context.api.evict(&pod).await;
         metrics::eviction_requested(outcome.as_ref().map_or_else(Error::code, |()| Some(200)));
         let mut requests = self.requests.lock();
         let Some(request) = requests.get_mut(&id) else { return Ok(Requeue::Never) };
         match outcome {
+            Ok(()) if request.is_done => Ok(Requeue::After(CACHE_LAG)),
             Ok(()) => {
                 (request.is_done, request.refusal) = (true, None);
                 metrics::pod_drained(&cause);

@@ -11,7 +11,7 @@ use super::{
     draining::DRAINED,
     failure,
     state::{Subject, Termination},
-    teardown::{self, Action, INSTANCE_TERMINATING, Observed},
+    teardown::{self, Action, INSTANCE_TERMINATING, Observed, Removals},
 };
 use crate::{
     Error, clock,
@@ -76,6 +76,8 @@ impl<'a> Removal<'a> {
         let Termination { context, cloud, .. } = self.shared;
         cloud.info.check(&teardown::instance_of(&cloud.info, self.claim(), &self.seen.nodes))?;
         loop {
+            // Nothing is awaited between this and the requests, so no two drains rely on each other's pod.
+            self.seen.evicting = self.shared.evictions.under_way(&self.seen.nodes);
             let decision =
                 context.decide(|at| teardown::decide(at, &cloud.info, self.claim(), &self.seen));
             if let Some((update, wanted)) = self.update.as_mut().zip(decision.wanted) {
@@ -124,10 +126,11 @@ impl<'a> Removal<'a> {
                 seen.deletion = Some((clock::now(), cloud.delete(&wanted).await?))
             }
             Action::ReleaseNodes => self.release_nodes().await?,
-            Action::RemovePods { evict, delete, cause } => {
-                evict.iter().for_each(|pod| self.shared.evictions.request(pod, &cause));
-                return self.delete_pods(&delete, &cause).await.map(ControlFlow::Break);
+            Action::WithdrawRoom(node) => {
+                context.api.withdraw_room(&node).await?;
+                seen.has_withdrawn_room = true;
             }
+            Action::RemovePods(it) => return self.remove_pods(it).await.map(ControlFlow::Break),
             Action::BackOffLookups | Action::BackOffDeletes => {
                 let calls =
                     if matches!(action, Action::BackOffLookups) { lookups } else { deletions };
@@ -164,6 +167,27 @@ impl<'a> Removal<'a> {
             self.seen.nodes.push(node);
         }
         Ok(())
+    }
+
+    async fn remove_pods(&self, removals: Removals) -> Result<(), Error> {
+        let Removals { evict, waiting, release, surplus, delete, cause } = removals;
+        let Termination { context, evictions, .. } = self.shared;
+        evict.into_iter().for_each(|(pod, cover)| evictions.request(&pod, cover, &cause));
+        waiting.iter().for_each(|pod| evictions.withdraw(pod));
+        self.delete_pods(&delete, &cause).await?;
+        for pod in surplus {
+            context
+                .api
+                .delete_pod(&pod, pod.spec.grace_seconds.try_into().unwrap_or(u32::MAX))
+                .await?;
+        }
+        let release = release.iter().map(async |pod| {
+            context.api.release(pod).await?;
+            let message = "it has left its ReplicaSet, and is evicted once its successor is Ready";
+            context.events.publish(Event::normal(pod, "Released", message));
+            Ok(())
+        });
+        join_all(release).await.into_iter().collect()
     }
 
     async fn delete_pods(&self, pods: &[(Arc<Pod>, u32)], cause: &str) -> Result<(), Error> {

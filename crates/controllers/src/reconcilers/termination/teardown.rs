@@ -11,7 +11,12 @@ use lifecycle_core::{Condition, ConditionStatus, merge};
 
 use crate::{
     hash::HashMap,
-    rules::{delete_reason, drain, launch::LaunchAttempt, planned_pods},
+    rules::{
+        availability::{Evicting, saving_until},
+        delete_reason, drain,
+        launch::LaunchAttempt,
+        planned_pods,
+    },
     runtime::{
         CloudInfo, Decision, Deletion, Event, Lookup, Snapshot, stored_time_left, time_left,
     },
@@ -33,6 +38,8 @@ pub(super) struct Observed {
     pub(super) throttled: Option<Duration>,
     /// The API server's last refusal to evict each pod, by UID.
     pub(super) refusals: HashMap<String, String>,
+    pub(super) evicting: Evicting,
+    pub(super) has_withdrawn_room: bool,
     pub(super) lookup: Option<Lookup>,
     /// The instance that has the Nodes' provider ID now, whichever claim it is for.
     pub(super) id_holder: Option<Option<Instance>>,
@@ -56,17 +63,28 @@ pub(super) enum Action {
     ReadPods,
     /// Patches each stored Node to the wanted one, and deletes it.
     DeleteNodes(Vec<(Arc<Node>, Node)>),
-    /// Evicts some pods, and deletes others with a grace period in seconds.
-    RemovePods {
-        evict: Vec<Arc<Pod>>,
-        delete: Vec<(Arc<Pod>, u32)>,
-        cause: String,
-    },
+    WithdrawRoom(Arc<Node>),
+    RemovePods(Removals),
     DeleteInstance(InstanceRef),
     BackOffLookups,
     BackOffDeletes,
     ReleaseNodes,
     ReleaseClaim,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Removals {
+    /// Each with the Ready pod that its eviction relies on.
+    pub(super) evict: Vec<(Arc<Pod>, Option<Arc<Pod>>)>,
+    /// Those whose eviction must not be tried, even if it was asked for earlier.
+    pub(super) waiting: Vec<Arc<Pod>>,
+    /// Those to take out of their ReplicaSets.
+    pub(super) release: Vec<Arc<Pod>>,
+    /// Those that were released, and whose Deployments want no pod any more.
+    pub(super) surplus: Vec<Arc<Pod>>,
+    /// Those that the deadline forces out, each with its grace in seconds.
+    pub(super) delete: Vec<(Arc<Pod>, u32)>,
+    pub(super) cause: String,
 }
 
 impl Action {
@@ -206,7 +224,10 @@ impl Teardown<'_> {
         let deadline =
             self.claim().filter(|it| drain::own_deadline(it).is_none()).and_then(|claim| {
                 let period = claim.spec.termination_grace_period.as_ref()?.get()?;
-                claim.meta.deleted?.checked_add(period).ok()
+                // Saving money is no reason to force a pod out.
+                let from = saving_until(self.at.view, claim);
+                from.is_none_or(|it| it <= self.at.now).then_some(())?;
+                from.max(claim.meta.deleted)?.checked_add(period).ok()
             });
         deadline.map_or(NEXT_STEP, |deadline| perform(Action::SaveDeadline(deadline)))
     }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     failure::{self, TERMINATION_SUCCEEDING},
-    teardown::{Action, INSTANCE_TERMINATING, Observed, decide},
+    teardown::{Action, INSTANCE_TERMINATING, Observed, Removals, decide},
 };
 use crate::{
     Error,
@@ -90,8 +90,9 @@ impl Case {
                     let answer = if found.is_some() { Deletion::UnderWay } else { Deletion::Gone };
                     seen.deletion = Some((NOW, answer));
                 }
+                Action::WithdrawRoom(_) => seen.has_withdrawn_room = true,
                 Action::ReleaseNodes => seen.has_released_nodes = true,
-                Action::RemovePods { evict, delete, .. } => {
+                Action::RemovePods(Removals { evict, delete, .. }) => {
                     return format!("{}({}, {})", steps.join(" "), evict.len(), delete.len());
                 }
                 Action::BackOffLookups | Action::BackOffDeletes | Action::ReleaseClaim => {
@@ -128,8 +129,8 @@ fn the_first_pods_of_a_move_have_a_head_start_on_all_its_nodes() {
         let (claim, nodes) = (case.fixture.claim("a"), vec![case.fixture.node("a")]);
         let seen = Observed { nodes, has_deleted_nodes: true, ..Observed::default() };
         match case.fixture.snapshot(|at| decide(at, &cloud(), Some(&claim), &seen).action) {
-            Some(Action::RemovePods { evict, .. }) => {
-                evict.iter().map(|it| it.meta.name.clone()).collect::<String>()
+            Some(Action::RemovePods(Removals { evict, .. })) => {
+                evict.iter().map(|(it, _)| it.meta.name.clone()).collect::<String>()
             }
             other => panic!("{other:?}"),
         }

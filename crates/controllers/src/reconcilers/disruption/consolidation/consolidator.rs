@@ -15,8 +15,6 @@ pub(in super::super) struct Consolidator<'a> {
     pub(super) is_dirty: Arc<AtomicBool>,
     /// The catalogues' revision at the last fetch.
     pub(super) revision: Mutex<u64>,
-    /// When the kinds that this process does not watch were last listed.
-    pub(super) listed: Mutex<Option<Instant>>,
     /// Only the pass takes this lock.
     pub(super) passes: tokio::sync::Mutex<Memory>,
     /// No search begins before this.
@@ -39,7 +37,6 @@ impl<'a> Consolidator<'a> {
             disruptor,
             is_dirty: Arc::default(),
             revision: Mutex::default(),
-            listed: Mutex::default(),
             passes: Default::default(),
             paused_until: Mutex::new(Instant::now()),
         }

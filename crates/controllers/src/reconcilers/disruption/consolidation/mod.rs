@@ -38,7 +38,7 @@ impl Consolidator<'_> {
 /// Whether `change` can alter what a search finds. Heartbeats and Joiner's own notes cannot.
 fn matters(change: &Change) -> bool {
     fn of_pod(it: &Pod) -> impl PartialEq {
-        let state = (it.is_reschedulable(), it.status.is_unschedulable);
+        let state = (it.is_reschedulable(), it.status.is_unschedulable, it.status.is_ready);
         (state, &it.node_name, &it.spec, &it.meta.labels, &it.meta.annotations)
     }
     fn of_node(it: &Node) -> impl PartialEq {
@@ -70,6 +70,9 @@ fn matters(change: &Change) -> bool {
         (Some(Object::PoolState(old)), Some(Object::PoolState(new))) => {
             of_state(old) != of_state(new)
         }
+        // Their status changes with each pod, and says nothing that the pods do not.
+        (Some(Object::Deployment(old)), Some(new)) => old.meta.generation != new.meta().generation,
+        (Some(Object::Job(_) | Object::Service(_)), Some(_)) => false,
         _ => true,
     }
 }

@@ -1,19 +1,16 @@
-//! Reads what consolidation needs and disruption does not watch: catalogues, node groups, and the
-//! further kinds of a simulation.
+//! Reads what consolidation needs and disruption does not watch: catalogues and node groups.
 
 use std::{collections::BTreeMap, time::Duration};
-
-use tokio::time::Instant;
 
 use super::{super::methods::staying, consolidator::Consolidator};
 use crate::{
     Error,
     runtime::Snapshot,
-    simulation::{FURTHER_KINDS, fleet::FleetSimulation},
+    simulation::fleet::FleetSimulation,
     supply::{Purpose, Supply},
 };
 
-/// How old the prices and the unwatched kinds may be in a search.
+/// How old the prices may be in a search.
 pub(super) const MAX_AGE: Duration = Duration::from_mins(1);
 
 impl Consolidator<'_> {
@@ -30,21 +27,6 @@ impl Consolidator<'_> {
         context.catalogues.refresh_prices(cloud, pools, max_age).await;
         let revision = context.catalogues.revision();
         std::mem::replace(&mut *self.revision.lock(), revision) != revision
-    }
-
-    /// Lists the kinds that this process does not watch, unless it did within `max_age`.
-    pub(super) async fn list_further_kinds(&self, max_age: Duration) -> Result<(), Error> {
-        let (context, began) = (self.disruptor.context, Instant::now());
-        let (watched, unwatched): (Vec<_>, Vec<_>) =
-            FURTHER_KINDS.into_iter().partition(|kind| context.watched.contains(kind));
-        context.cluster.synced_for(&watched).await;
-        if self.listed.lock().is_none_or(|at| at.elapsed() >= max_age) {
-            for kind in unwatched {
-                context.watches.refresh(kind).await?;
-            }
-            *self.listed.lock() = Some(began);
-        }
-        Ok(())
     }
 
     pub(super) fn supply(&self, at: Snapshot<'_>) -> Supply {

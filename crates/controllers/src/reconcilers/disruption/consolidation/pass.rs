@@ -5,9 +5,9 @@ use std::{
     time::Duration,
 };
 
-use lifecycle_api::{Claim, Node, Pod, Protection, Stage, keys};
-use lifecycle_core::{Effect, Patch, Taint, text::one_line};
-use scheduling::consolidate::{Consolidation, Move, Stay, consolidate};
+use lifecycle_api::{Claim, Pod, Protection, Stage, keys};
+use lifecycle_core::{Patch, text::one_line};
+use scheduling::consolidate::{Candidate, Consolidation, Fleet, Move, Stay, consolidate};
 use tokio::time::Instant;
 
 use super::{
@@ -38,18 +38,38 @@ const MAX_POSTPONEMENT: Duration = Duration::from_secs(30);
 const DUTY: u32 = 20;
 /// How many claims get a new `joiner/unconsolidatable` in one pass.
 const MAX_NOTES: usize = 20;
-/// How old the prices and the unwatched kinds may be in a move's last check. Moves that are checked
+/// How old the prices may be in a move's last check. Moves that are checked
 /// together share one reading.
 const FRESH: Duration = Duration::from_secs(2);
 /// How soon a search follows one whose moves were not all begun.
 const RETRY: Duration = Duration::from_secs(1);
 
+/// The moves that need no node of `finishing`, and those of its nodes that should go once their Jobs
+/// have finished. A Job counts as needing room, because more like it tend to come.
+pub(super) fn search_around_jobs(
+    mut fleet: Fleet,
+    finishing: Vec<Candidate>,
+) -> (Consolidation, Vec<usize>) {
+    if finishing.is_empty() {
+        return (consolidate(fleet), Vec::new());
+    }
+    let mut whole = fleet.clone();
+    whole.candidates.extend(finishing.iter().cloned());
+    whole.candidates.sort_by_key(|it| it.node);
+    let found = consolidate(whole);
+    let going = found.moves.iter().flat_map(|it| &it.removed).chain(&found.later).copied();
+    let closed: Vec<_> = going.filter(|&node| finishing.iter().any(|it| it.node == node)).collect();
+    if closed.is_empty() {
+        return (found, closed);
+    }
+    closed.iter().for_each(|&node| fleet.problem.nodes[node].takes_pods = false);
+    (consolidate(fleet), closed)
+}
+
 impl Consolidator<'_> {
-    /// Reads the prices, and the kinds that a move's simulation needs.
-    pub(in super::super) async fn current_supply(&self) -> Result<Supply, Error> {
-        self.list_further_kinds(FRESH).await?;
+    pub(in super::super) async fn current_supply(&self) -> Supply {
         self.fetch_catalogues(FRESH).await;
-        Ok(self.disruptor.context.snapshot(|at| self.supply(at)))
+        self.disruptor.context.snapshot(|at| self.supply(at))
     }
 
     pub(super) async fn pass(&self) -> Result<Requeue, Error> {
@@ -72,7 +92,10 @@ impl Consolidator<'_> {
             return Ok(requeue);
         }
         if timers.budgets.values().all(|budget| *budget == 0) {
-            self.set_candidate_taints(&HashSet::default()).await?;
+            let is_draining = |it: &Arc<Claim>| StoredMove::of(it).is_some();
+            if !context.cluster.view().claims().any(is_draining) {
+                self.close(HashSet::default()).await;
+            }
             return Ok(requeue);
         }
         let since = *memory.postponed_since.get_or_insert_with(Instant::now);
@@ -101,15 +124,6 @@ impl Consolidator<'_> {
         requeue: &mut Requeue,
     ) -> Result<bool, Error> {
         let context = self.disruptor.context;
-        if let Err(error) = self.list_further_kinds(MAX_AGE).await {
-            *self.paused_until.lock() = Instant::now() + MAX_AGE;
-            let message = format!("no node is consolidated: {error}");
-            let warn =
-                |pool| context.events.publish(Event::warning(pool, "Unconsolidatable", &message));
-            let view = context.cluster.view();
-            timers.budgets.keys().filter_map(|key| view.pool(key)).for_each(warn);
-            return Err(error);
-        }
         let began = Instant::now();
         let mut simulation = context.snapshot(|at| {
             let limits = Limits {
@@ -134,7 +148,9 @@ impl Consolidator<'_> {
             .holds
             .iter()
             .any(|(node, _)| fleet.problem.nodes[*node].pods.iter().any(is_timed));
-        let found = on_blocking_thread(move || consolidate(fleet)).await?;
+        let finishing = std::mem::take(&mut simulation.finishing);
+        let (found, closed) =
+            on_blocking_thread(move || search_around_jobs(fleet, finishing)).await?;
         let took = prepared + began.elapsed();
         metrics::consolidation_searched(took, candidates);
         *self.paused_until.lock() = Instant::now() + (took * DUTY).min(MAX_AGE);
@@ -148,9 +164,9 @@ impl Consolidator<'_> {
             }
         }
         let going = found.later.iter().chain(&simulation.empty).chain(&simulation.spare);
-        let going = going.filter(|_| !found.moves.is_empty());
+        let going = going.filter(|_| !found.moves.is_empty()).chain(&closed);
         let names = going.filter_map(|&node| simulation.node_name(node)).map(String::from);
-        self.set_candidate_taints(&names.collect()).await?;
+        self.close(names.collect()).await;
         if !found.moves.is_empty() && !self.propose(&simulation, &found.moves).await {
             requeue.within(RETRY);
             return Ok(false);
@@ -196,25 +212,13 @@ impl Consolidator<'_> {
         context.settings.dry_run || begun.len() == commands.len()
     }
 
-    /// Makes the scheduler prefer other nodes to `wanted`, so that no pod is moved twice.
-    async fn set_candidate_taints(&self, wanted: &HashSet<String>) -> Result<(), Error> {
-        let context = self.disruptor.context;
-        let is_wrong = |it: &&Arc<Node>| {
-            it.has_taint(keys::CONSOLIDATION_CANDIDATE) != wanted.contains(&it.meta.name)
-                && !it.is_leaving()
-        };
-        let nodes: Vec<_> = context.snapshot(|at| {
-            let nodes = at.our_claims().flat_map(|it| at.view.nodes_of(it));
-            nodes.filter(is_wrong).filter(|_| !at.settings.dry_run).cloned().collect()
-        });
-        for stored in nodes {
-            let mut node = Node::clone(&stored);
-            node.taints.retain(|it| it.key != keys::CONSOLIDATION_CANDIDATE);
-            let taint = Taint::new(keys::CONSOLIDATION_CANDIDATE, Effect::PreferNoSchedule);
-            node.taints.extend(wanted.contains(&node.meta.name).then_some(taint));
-            context.api.update_node(&stored, &node).await?;
+    async fn close(&self, nodes: HashSet<String>) {
+        let mut candidates = self.disruptor.candidates.lock().await;
+        if std::mem::replace(&mut candidates.of_consolidation, nodes) != candidates.of_consolidation
+        {
+            drop(candidates);
+            self.disruptor.close_candidates(Default::default()).await;
         }
-        Ok(())
     }
 
     /// Deletes a replacement that provisioning created just as its move was undone.

@@ -156,7 +156,9 @@ fn consolidation_neither_removes_nor_fills_a_node_that_keeps_room() {
         assert_eq!(found.fleet.candidates.len(), candidates);
         assert_eq!((found.fleet.problem.nodes[0].takes_pods, found.spare.len()), (room == 0, room));
         let (claim, node) = (fixture.claim("a"), fixture.node("a"));
-        let is_held = |reason| blockers::protection(&claim, &node, [], reason, NOW).is_some();
+        let is_held = |reason| {
+            blockers::protection(&fixture.cluster.view(), &claim, &node, [], reason, NOW).is_some()
+        };
         assert_eq!(
             [DisruptionReason::Empty, DisruptionReason::Drifted].map(is_held),
             [room > 0, false]

@@ -1,0 +1,94 @@
+//! The two ways in which a working Node is closed to pods for a while.
+//!
+//! A new Node is *held*. That is a cordon, because it is the one thing that all daemons tolerate. A
+//! Node that is about to go is a *candidate*, which is a taint. Provisioning opens either for a pod
+//! that it has planned there.
+
+use std::time::Duration;
+
+use cluster_state::View;
+use jiff::Timestamp;
+use lifecycle_api::{DisruptionReason, Node, Pool, keys};
+use lifecycle_core::{Effect, Taint, merge};
+
+use super::{blockers, replacement::needs_replacement};
+use crate::runtime::time_left;
+
+/// Registration ends a hold after this long, because provisioning may not be running.
+pub(crate) const LONGEST_HOLD: Duration = Duration::from_mins(5);
+/// A roll whose commands are all older than this has stalled, and closes no node.
+const ROLL_STALLS_AFTER: Duration = Duration::from_mins(15);
+
+pub(crate) fn candidate_taint() -> Taint {
+    Taint::new(keys::DISRUPTION_CANDIDATE, Effect::NoSchedule)
+}
+
+pub(crate) fn is_held(node: &Node) -> bool {
+    node.meta.annotations.contains(keys::HELD)
+}
+
+pub(crate) fn is_closed(node: &Node) -> bool {
+    is_held(node) || node.has_taint(keys::DISRUPTION_CANDIDATE)
+}
+
+/// Whether the taint goes once a pod needs the node, or only follows `spec.unschedulable`.
+pub(crate) fn is_lifted(taint: &Taint) -> bool {
+    is_candidate_taint(taint) || taint.key == keys::UNSCHEDULABLE
+}
+
+pub(crate) fn is_candidate_taint(taint: &Taint) -> bool {
+    [keys::DISRUPTION_CANDIDATE, keys::CONSOLIDATION_CANDIDATE].contains(&&*taint.key)
+}
+
+/// Whether someone other than Joiner has cordoned the Node.
+pub(crate) fn is_cordoned(node: &Node) -> bool {
+    node.unschedulable && !is_held(node)
+}
+
+/// The taint is set here too. The node controller would add and remove it later, and the scheduler
+/// clears a nomination that it tries in between.
+pub(crate) fn hold(node: &mut Node) {
+    if !std::mem::replace(&mut node.unschedulable, true) {
+        node.meta.annotations.set(keys::HELD, "true");
+        merge::add_missing(
+            &mut node.taints,
+            &[Taint::new(keys::UNSCHEDULABLE, Effect::NoSchedule)],
+        );
+    }
+}
+
+pub(crate) fn open(node: &mut Node) {
+    node.taints.retain(|it| !is_candidate_taint(it));
+    if is_held(node) {
+        node.meta.annotations.remove(keys::HELD);
+        node.unschedulable = false;
+        node.taints.retain(|it| it.key != keys::UNSCHEDULABLE);
+    }
+}
+
+pub(crate) fn is_roll(reason: DisruptionReason) -> bool {
+    matches!(reason, DisruptionReason::Drifted | DisruptionReason::Expired)
+}
+
+/// Whether the pool is replacing its drifted or expired nodes now.
+pub(crate) fn is_rolling(view: &View, pool: &Pool, now: Timestamp) -> bool {
+    let mut commands = view.claims_in(&pool.key()).filter_map(|it| it.disruption());
+    commands.any(|it| is_roll(it.reason) && time_left(it.since, ROLL_STALLS_AFTER, now).is_some())
+}
+
+/// The Nodes that a roll of `pool` has yet to reach.
+pub(crate) fn next_in_roll<'a>(
+    view: &'a View,
+    pool: &Pool,
+    now: Timestamp,
+) -> impl Iterator<Item = &'a str> {
+    let due = view.claims_in(&pool.key()).filter(|it| needs_replacement(it) && !it.is_leaving());
+    due.filter_map(move |claim| {
+        let reason = DisruptionReason::Drifted;
+        let node = super::only_node(view, claim)?;
+        let pods = view.pods_on(&node.meta.name);
+        blockers::protection(view, claim, node, pods, reason, now)
+            .is_none()
+            .then_some(&*node.meta.name)
+    })
+}
