@@ -603,3 +603,30 @@ fn in_the_end_a_machine_needs_a_pod_or_a_policy_and_a_pod_needs_a_machine() {
     Sequence::new().pod_of("web", "").converge(WORKING).breaks(PodsRun);
     Sequence::new().pod_of("web", "").converge(EndState::Working(&|_| false)).is_fine();
 }
+
+#[test]
+fn a_chosen_drain_takes_no_workload_to_zero() {
+    let evict = |others: &[Value], spec: Value, waited| {
+        let mut sequence = Sequence::new();
+        let pod = json!({"metadata": {"labels": {"app": "web"}}, "spec": {"nodeName": "b"}});
+        for status in others {
+            sequence.change(Kind::Pod, "other", pod.clone(), false);
+            sequence.change(Kind::Pod, "other", json!({"status": status}), false);
+        }
+        sequence.pod().change(
+            Kind::Pod,
+            "web",
+            json!({"metadata": pod["metadata"], "spec": spec}),
+            false,
+        );
+        sequence.edit().mark("a").delete_claim().wait(waited);
+        sequence.push(Fact::PodEvicted { pod: "web".into() }).broken
+    };
+    let (any, job) = (|| json!({}), || json!({"restartPolicy": "Never"}));
+    assert_eq!(evict(&[running()], any(), 60), None);
+    assert_eq!(evict(&[], any(), 60), Some(Availability));
+    assert_eq!(evict(&[json!({"phase": "Pending"})], any(), 60), Some(Availability));
+    assert_eq!(evict(&[], any(), 1800), None);
+    assert_eq!(evict(&[running()], job(), 1800), Some(Availability));
+    assert_eq!(evict(&[], job(), 4 * 3600), None);
+}

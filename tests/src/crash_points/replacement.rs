@@ -95,6 +95,7 @@ impl Scenario for DriftedNode {
         crash.wait_drift_check().await;
         assert_eq!(site.try_get("pods", &self.pod).await, None);
         assert_only_purchase(site, &new).await;
+        site.wait_for("nodes", &new, "to open", |it| items(it, "/spec/taints").is_empty()).await;
         assert_eq!(leftovers(site, &new).await, [""; 0]);
     }
 }

@@ -39,7 +39,9 @@ async fn one_large_node(
     pods: usize,
 ) -> (World, impl AsyncFn() -> Embedded + use<>) {
     let world = World::in_memory_with_scheduler();
-    world.create(&V1.pool("default", SIM)).await;
+    let on_demand = [one_of("karpenter.sh/capacity-type", &["on-demand"])];
+    let template = json!({"spec": {"template": {"spec": {"requirements": on_demand}}}});
+    world.create(&with(V1.pool("default", SIM), template)).await;
     world.create(&deployment("ballast", 1, "6", json!({}))).await;
     let start = world.add_cloud().await;
     let joiner = start().await;

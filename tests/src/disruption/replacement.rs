@@ -12,13 +12,15 @@ const HASH: &str = "karpenter.sh/nodepool-hash";
 
 /// Brings up a machine with a pod that needs all of it, and returns their names.
 pub(super) async fn busy_machine(site: &Site, name: &str, claim: Value) -> (String, String) {
-    let (machine, _) = site.machine(name, claim).await;
+    let zone =
+        json!({"spec": {"requirements": [one_of("topology.kubernetes.io/zone", &["zone-a"])]}});
+    let (machine, _) = site.machine(name, with(zone, claim)).await;
     let spec = json!({"containers": [container("1500m")], "nodeSelector": {site.version.pool_label: site.tag}});
     let pod = site.run_pod(&format!("{name}-pod"), &machine, json!({"spec": spec})).await;
     (machine, pod)
 }
 
-/// Drifts the pool's claims, by requiring a zone other than the one that launches choose.
+/// Drifts the pool's claims, by requiring a zone other than that of the first launch and of a busy machine.
 pub(super) async fn move_pool(site: &Site) {
     let zone = one_of("topology.kubernetes.io/zone", &["zone-b"]);
     site.edit_template(json!({"requirements": [zone]})).await;

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use crate::harness::*;
+use crate::harness::{site::*, *};
 
 const CANDIDATE: &str = "joiner/disruption-candidate";
 
@@ -43,9 +43,7 @@ async fn daemons_and_planned_pods_get_their_room_on_new_nodes_in_every_zone() {
     world.create(&deployment("small", 18, "250m", json!({}))).await;
     world.create(&deployment("large", 9, "3", json!({}))).await;
     world.wait_all("pods", 18 + 9 + 9, is_running).await;
-    let nodes = world
-        .wait_all("nodes", 9, |it| taint_keys(it).is_empty() && it["spec"]["unschedulable"] != true)
-        .await;
+    let nodes = world.wait_all("nodes", 9, is_open).await;
     let in_zone = |zone| {
         nodes
             .iter()
@@ -126,4 +124,41 @@ async fn replicas_that_prefer_to_be_apart_get_three_hosts_and_keep_them() {
         .await;
     world.wait_all("nodeclaims", 3, |it| is_true(it, "Initialized")).await;
     assert_eq!(claims.most(), 3);
+}
+
+/// A Node that was bought for a pending pod, and has booted while provisioning was stopped.
+async fn held_node(site: &Site) -> String {
+    let joiner = site.start_all().await;
+    site.pending_pod("web", "1").await;
+    let claim = site.wait_new_claim(&[]).await;
+    site.launched(&claim).await;
+    drop(joiner);
+    let _registration = site.start().await;
+    site.boot(&claim).await;
+    assert!(!is_open(&site.get("nodes", &claim).await));
+    claim
+}
+
+fn is_open(node: &Value) -> bool {
+    taint_keys(node).is_empty() && node["spec"]["unschedulable"] != true
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_successor_opens_a_held_node_even_if_it_may_not_patch_pods() {
+    let site = Site::new(&simulated_world(), V1, "refused").await;
+    let node = held_node(&site).await;
+    let refusal = site.proxy.on(|it| it.is_write() && it.resource == "pods").fail(403);
+    let (_joiner, began) = (site.start_all().await, Instant::now());
+    site.wait_for("nodes", &node, "to open", is_open).await;
+    refusal.reached().await.unwrap();
+    assert!(began.elapsed() < Duration::from_secs(30), "{:?} of virtual time", began.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn registration_opens_a_held_node_if_provisioning_never_comes_back() {
+    let site = Site::new(&simulated_world(), V1, "alone").await;
+    let node = held_node(&site).await;
+    let _joiner = site.start().await;
+    sleep(Duration::from_mins(5)).await;
+    site.wait_for("nodes", &node, "to open", is_open).await;
 }

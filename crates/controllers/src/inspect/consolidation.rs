@@ -8,6 +8,7 @@ use scheduling::PendingPod;
 use super::{Blocker, disruption};
 use crate::{
     rules::{
+        blockers::running_job,
         budget::BudgetUsage,
         consolidation::{count_pods, delay, node_hold, pool_hold},
         has_workload, pods_of,
@@ -32,7 +33,8 @@ pub(super) fn blockers(at: Snapshot<'_>, claim: &Claim) -> Vec<Blocker> {
     let Some((pool, node)) = subject(at, claim) else { return Vec::new() };
     let stays = |why: &str, advice| Blocker::new("Unconsolidatable", why, advice);
     let hold = pool_hold(view, pool, settings, now)
-        .or_else(|| node_hold(view, claim, node, count_pods(view), now));
+        .or_else(|| node_hold(view, claim, node, count_pods(view), now))
+        .or_else(|| running_job(view, claim, node));
     let mut found =
         Vec::from_iter(hold.map(|why| stays(&why, "Remove the cause, or wait for it to end.")));
     let is_steady = claim.status.conditions.is_true(claim.version.marker_condition(Marker::Idle));

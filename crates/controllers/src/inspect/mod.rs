@@ -71,7 +71,7 @@ fn span(duration: Duration) -> String {
 
 /// The kinds that the user need not be allowed to read.
 fn optional() -> impl Iterator<Item = Kind> {
-    optional_kinds::KINDS.into_iter().chain(workloads::KINDS)
+    optional_kinds::KINDS.into_iter().chain(workloads::KINDS).chain([Kind::Volume])
 }
 
 /// A cache of all that a status or an explanation needs.
@@ -108,7 +108,7 @@ impl Inspector {
             match self.watches.refresh(kind).await {
                 // Without the states, a paused pool looks like any other.
                 Err(error)
-                    if (kind == Kind::PoolState || workloads::KINDS.contains(&kind))
+                    if (kind == Kind::PoolState || !optional_kinds::KINDS.contains(&kind))
                         && error.code() == Some(403) =>
                 {
                     tracing::warn!("{error}")

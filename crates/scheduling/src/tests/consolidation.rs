@@ -126,16 +126,20 @@ fn the_move_that_saves_most_for_its_evictions_is_chosen() {
 
 #[test]
 fn a_move_leaves_the_room_that_the_scheduler_wastes() {
-    // The five pods fit two nodes of 6 CPUs, but the scheduler puts one of 3 CPUs on each.
-    let types = vec![sold(2, "on-demand", 2.5), sold(6, "on-demand", 6.0)];
-    let mut fleet = fleet_of(types, &[(32, 0)], &json!({}));
-    for (name, cpu) in [3, 3, 2, 2, 2].into_iter().enumerate() {
-        let template = pod(json!({}), json!({"cpu": cpu}), json!({}));
-        fleet.problem.nodes[0].pods.push(bound(&template, name.to_string()));
-    }
-    assert_eq!(describe(&fleet), "[0] by [2, 6, 6], later []");
-    fleet.candidates[0].price = 15.0;
-    assert!(describe(&fleet).contains("from 15.0000 to 14.5000 per hour"));
+    let moved_beside = |staying: &[(i64, usize)]| {
+        let types = vec![sold(2, "on-demand", 2.5), sold(6, "on-demand", 6.0)];
+        let mut fleet = fleet_of(types, &[&[(32, 0)], staying].concat(), &json!({}));
+        fleet.candidates.truncate(1);
+        for (name, cpu) in [3, 3, 2, 2, 2].into_iter().enumerate() {
+            let template = pod(json!({}), json!({"cpu": cpu}), json!({}));
+            fleet.problem.nodes[0].pods.push(bound(&template, name.to_string()));
+        }
+        describe(&fleet)
+    };
+    // The five pods fit two nodes of 6 CPUs, and new nodes are held for their own pods.
+    assert_eq!(moved_beside(&[]), "[0] by [6, 6], later []");
+    // On running nodes, the scheduler puts one of 3 CPUs on each.
+    assert_eq!(moved_beside(&[(6, 0), (6, 0)]), "[0] by [2], later []");
 }
 
 #[test]

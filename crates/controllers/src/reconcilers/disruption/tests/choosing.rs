@@ -159,7 +159,7 @@ fn no_spare_node_is_planned_for_a_pod_that_can_never_be_evicted() {
         (none(), not_ready(1), vec![budget("a", 1)], 1),
         (none(), json!({"status": {"phase": "Pending"}}), vec![budget("a", 1), budget("b", 1)], 1),
         (none(), protected(), vec![], 0),
-        (none(), with(protected(), tolerant), vec![], 1),
+        (none(), with(protected(), tolerant), vec![], 0),
         (json!({"spec": {"terminationGracePeriod": "1h"}}), protected(), vec![], 1),
         (annotated(keys::TERMINATION_DEADLINE, NOW), none(), vec![budget("a", 1)], 1),
     ] {

@@ -245,7 +245,19 @@ fn an_expired_machine_goes_without_room_for_its_pods_but_not_for_an_expired_repl
 fn the_pods_must_fit_the_real_node() {
     let sized = |cpu| replaced(30, none(), json!({"status": {"allocatable": {"cpu": cpu}}}));
     let tainted = json!({"spec": {"taints": [{"key": "odd", "effect": "NoSchedule"}]}});
-    let volume = json!({"spec": {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}});
+    let with_volume = |operator| {
+        let object = |kind, spec| json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": "data"}, "spec": spec});
+        let claim = object("PersistentVolumeClaim", json!({"volumeName": "data"}));
+        let term = json!({"matchExpressions": [{"key": "disk", "operator": operator}]});
+        let affinity = json!({"nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}});
+        let bound = json!({"pv.kubernetes.io/bind-completed": "yes"});
+        let mount = json!({"name": "data", "persistentVolumeClaim": {"claimName": "data"}});
+        [
+            pod("web", "old", json!({"spec": {"volumes": [mount]}})),
+            with(claim, json!({"metadata": {"namespace": "default", "annotations": bound}})),
+            object("PersistentVolume", affinity),
+        ]
+    };
     let is_static = pool("default", json!({"spec": {"replicas": 1}}));
     let taken = |age| {
         let small = json!({"status": {"allocatable": {"cpu": "1"}}});
@@ -271,8 +283,10 @@ fn the_pods_must_fit_the_real_node() {
         (and(sized("900m"), taken(5)), Agrees, "Pool(ReplacementUnsuitable) [\"new\"]"),
         // A new pod elsewhere is no excuse for a node that is smaller than it was asked to be.
         (and(short, taken(5)), Agrees, "Pool(ReplacementUnsuitable) []"),
-        (and(sized("1"), [pod("web", "old", volume.clone())]), Agrees, "delete"),
-        (and(sized("900m"), [pod("web", "old", volume)]), Agrees, "Unsuitable"),
+        (and(sized("1"), with_volume("DoesNotExist")), Agrees, "delete"),
+        (and(sized("900m"), with_volume("DoesNotExist")), Agrees, "Unsuitable"),
+        // The new node has room, but cannot reach the volume.
+        (and(sized("1"), with_volume("Exists")), Agrees, "Unsuitable"),
         (and(sized("900m"), [is_static]), Agrees, "delete"),
         // Provisioning has bought another node, which must pass the same checks.
         (and(sized("900m"), [claim_at(Stage::Launched, "second", created(10))]), Agrees, "wait"),
