@@ -20,18 +20,20 @@ fail() { clean "$1" >&2; exit 1; }
 refuse() { printf '{"error": "%s"}\n' "$1"; fail "$2"; }
 
 # Runs a jq filter on the record, which maps a host's name to its entry. Data reaches jq only as
-# data. An entry's state is creating, running, terminating or held.
+# data. An entry's state is creating, running, terminating, failed or held. A failed host has been reset
+# and is free. A held one could not be reset.
 ask() {
   printf '%s\n' "$input" "$inventory" "$stored" "$nodes" | jq -nrc --arg name "$name" '
     input as $in | input as $hosts | input as $stored | input as $nodes |
     def stop($why): "\($why)\n" | halt_error(1);
     def provider_id: "ssh://\(.name)/\(.claimUID)";
-    def lent: .[] | select(.state != "held");
-    def instance: {clusterID, claimUID, instanceType, zone, state, capacityType: "on-demand",
+    def lent: .[] | select(.state != "held" and .state != "failed");
+    def is_open: . == null or .state == "failed";
+    def instance: {clusterID, claimUID, instanceType, zone, state, capacityType: (.capacityType // "on-demand"),
                    providerID: (if .state == "creating" then null else provider_id end)};
     def listed: $hosts[] | select(.name == $name);
     # A host that has the name of a Node is in use, whoever joined it.
-    def free: . as $record | $hosts[] | select($record[.name] == null and $nodes[.name].deleting != false);
+    def free: . as $record | $hosts[] | select(($record[.name] | is_open) and $nodes[.name].deleting != false);
     $stored.data // {} | map_values(fromjson) | '"$1"
 }
 
@@ -48,39 +50,78 @@ read_inventory() {
   inventory=$(jq -Rsc '
     def stop($why): "hosts.csv: \($why)\n" | gsub("[^ -~\n]"; "?") | halt_error(1);
     def trimmed: sub("^[\\s\u00a0]+"; "") | sub("[\\s\u00a0]+$"; "");
-    def cells($separator): split($separator; null) | map(trimmed | ltrimstr("\"") | rtrimstr("\"") | trimmed);
+    # Between quotes, a separator or a # is text. It stands aside, as a private character, until the line is split.
+    def masked: split("\"") | if length % 2 == 0 then . else [to_entries[] | if .key % 2 == 0 then .value
+      else .value | explode | map(if IN(9, 32, 35, 44, 59) then . + 57344 else . end) | implode end] end | join("\"");
+    def unmasked: explode | map(if . >= 57344 and . < 57408 then . - 57344 else . end) | implode;
+    def ends_in_quotes: (split("\"") | length % 2 == 0) and test("^(?!\\s*#)(.*[,;\t])?\"([^\"]|\"\")*$");
+    def separator: trimmed | [match("[,;]"), match("\t")][0].string // "(?<=\\S)\\s+(?=\\S)";
+    def cells($separator): split($separator; null) | map(trimmed | ltrimstr("\"") | rtrimstr("\"") | unmasked | trimmed);
     def twice: group_by(.) | map(select(length > 1)[0])[0] // empty;
+    def is_resource: test("^(hugepages-|[a-z0-9-]+[.][a-z0-9.-]+/)[A-Za-z0-9_.-]+$");
+    def known: "name", "address", "cpu", "memory", "disk", "pods", "arch", "type", "zone", "price", "user", "port", "capacitytype";
+    def shortened: [., range(length) as $at | .[:$at] + .[$at + 1:]];
+    # What a title stands for. Any other column is for people, unless it looks like a slip.
+    def column:
+      (ascii_downcase | gsub("[\\s\u00a0_-]"; "")) as $word
+      | if $word | startswith("label:") then sub("^[^:]*:"; "") | trimmed
+          | {"kubernetes.io/arch": "arch", "topology.kubernetes.io/zone": "zone", "node.kubernetes.io/instance-type": "type",
+             "karpenter.sh/capacity-type": "capacitytype"}[.] // "label:\(.)"
+        elif is_resource then . elif $word == "ephemeralstorage" then "disk"
+        elif $word | IN(known, "") then $word
+        elif ($word | IN("gpu", "gpus")) or (ascii_downcase | is_resource)
+        then stop("name the column \(.[:80] | tojson) exactly after its resource, such as nvidia.com/gpu")
+        else . as $title | ($word[:20] | shortened) as $like
+          | first((known | select(shortened - $like != shortened)), ({ip: "address", ipaddress: "address"}[$word] // empty)
+                  | stop("the column \($title[:80] | tojson) looks like \(.); correct it, or give it another title")) // "-" end;
     def field($key; $form; $example):
       if .[$key] == null then stop("line \(.line) has no \($key)")
       elif .[$key] | test("^(\($form))$"; "i") then .[$key]
       else stop("line \(.line): the \($key) \(.[$key][:80] | tojson) is not \($example)") end;
-    def number: "[0-9]{1,6}([.][0-9]{1,9})?";
+    # A comma before three digits may also separate thousands.
+    def number: "[0-9]{1,12}([.][0-9]{1,9})?(e[+-]?0?[0-9])?|0,[0-9]{1,9}|[0-9]{1,6},[0-9]{1,2}";
     # Without the addition, jq 1.7 keeps the spelling of a number, and 8.0 would name another type than 8.
-    def value: tonumber + 0;
+    def value: split(",") | join(".") | tonumber + 0;
+    def parts: capture("(?<n>[0-9.,]+(e[+-]?[0-9]+)?)[ \u00a0]?(?<unit>[kMGT]?)(?<i>i?)"; "i") | .n |= value | .unit |= ascii_upcase;
     def amount($key):
-      field($key; "(?=.*[1-9])\(number) ?[MGT]i?B?"; "an amount with a unit, such as 64Gi")
-      | capture("(?<n>[0-9.]+) ?(?<unit>.)(?<i>i?)"; "i")
-      | "\(.n | value)\(.unit | ascii_upcase)\(.i | ascii_downcase)";
-    def gigabytes: capture("(?<n>[0-9.]+)(?<unit>.)") | (.n | tonumber) * {M: 0.001, G: 1, T: 1000}[.unit];
+      field($key; "(?=.*[1-9])((\(number))[ \u00a0]?[kMGT]i?B?|[0-9]{7,15})"; "an amount with a unit, such as 64Gi")
+      | parts | "\(.n)\(.unit + (.i | ascii_downcase) | if . == "K" then "k" else . end)";
+    def power: {"": 0, K: 1, M: 2, G: 3, T: 4}[.unit];
+    def gigabytes: parts | .n * pow(1000; power - 3);
+    def bytes: parts | .n * pow(if .i == "" then 1000 else 1024 end; power) | round;
     def label_value($key): field($key; "[a-z0-9]([a-z0-9_.-]{0,61}[a-z0-9])?"; "a label value, such as rack-1");
-    def host:
-      {address: .name, user: "root", port: "22", arch: "amd64", pods: "110"} + . | . as $row | {
+    def host($resources):
+      {address: .name, user: "root", port: "22", arch: "amd64", pods: "110", capacitytype: "on-demand"} + . | . as $row
+      | ([$resources[] as $key | select(.[$key] // "0" | test("^0([.,]0)?$") | not) | {($key): (if $key | startswith("hugepages-") then amount($key)
+           else field($key; "[0-9]{1,9}([.,]0)?"; "a whole number") | value end)}] | add // {}) as $further
+      | {
         line,
         name: field("name"; "(?!.{64})([a-z0-9]([a-z0-9-]*[a-z0-9])?([.](?!$)|$))+"; "a Node name") | ascii_downcase,
         address: field("address"; "[a-z0-9][a-z0-9._-]*|[0-9a-f.]*(:[0-9a-f.]*){2,}"; "a host name or an IP address"),
         user: field("user"; "[a-z_][a-z0-9_.-]*"; "a user name"),
         port: field("port"; "[1-9][0-9]{0,4}"; "a port"),
         zone: (if .zone then label_value("zone") else "" end),
+        capacityType: field("capacitytype"; "on[ _-]?demand|spot|reserved"; "on-demand, spot or reserved")
+          | ascii_downcase | (if startswith("on") then "on-demand" else . end),
         arch: field("arch"; "amd64|arm64|ppc64le|s390x"; "amd64, arm64, ppc64le or s390x") | ascii_downcase,
-        capacity: ({cpu: field("cpu"; "(?=.*[1-9])\(number)"; "a number above 0, such as 8 or 7.5") | value,
+        labels: ([(keys[] | select(startswith("label:"))) as $key | {($key[6:]): label_value($key)}] | add // {}),
+        capacity: ({cpu: field("cpu"; "(?=.*[1-9])(\(number)|[0-9]{1,9}m)"; "a number above 0, such as 8, 7.5 or 1930m")
+                      | (if ascii_downcase | endswith("m") then .[:-1] | value / 1000 else value end),
                     memory: amount("memory"), pods: field("pods"; "[1-9][0-9]{0,4}"; "a number") | tonumber}
-                   + if .disk then {"ephemeral-storage": amount("disk")} else {} end)
+                   + (if .disk then {"ephemeral-storage": amount("disk")} else {} end) + $further)
       }
-      | .price = if $row.price then $row | field("price"; number; "a number, such as 0.25") | value
-                 else (.capacity | .cpu * 300 + (.memory | gigabytes) * 40 | round) / 10000 end
+      | .price = if $row.price then $row | field("price"; "[$€£]? ?(\(number))[ \u00a0]?[$€£]?"; "a number, such as 0.25") | parts.n
+                 else (.capacity | .cpu * 300 + (.memory | gigabytes) * 40 | round) / 10000
+                      + ([$further | to_entries[] | select(.key | endswith("/gpu")).value] | add // 0) end
       | .instanceType = if $row.type then $row | label_value("type") else
-          [(.capacity | "\(.cpu)cpu", .memory, .["ephemeral-storage"] // empty), (.arch | select(. != "amd64"))]
-          | join("-") | ascii_downcase end;
+          [(.capacity | "\(.cpu)cpu", .memory, .["ephemeral-storage"] // empty), (.arch | select(. != "amd64")),
+           # Labels and further resources would not fit into a name, so a checksum stands for them.
+           ([$further, .labels | to_entries[] | "\(.key)=\(.value)"] | select(length > 0) | sort | join(",")
+            | reduce explode[] as $code (0; (. * 131 + $code) % 999983) | tostring)]
+          | join("-") | ascii_downcase end
+      # Joiner takes huge pages out of a capacity, and an allocatable amount already lacks them.
+      | ([$further | to_entries[] | select(.key | startswith("hugepages-")).value | bytes] | add) as $pages
+      | if $pages then .capacity.memory |= "\(bytes + $pages)" else . end;
     def agree(key; same; $what):
       (group_by(key)[] | unique_by(same) | select(length > 1)
        | stop("lines \(.[0].line) and \(.[1].line) have the type \(.[0].instanceType) but not the same \($what); give each a type of its own")), .;
@@ -91,24 +132,33 @@ read_inventory() {
     | if length > 5000 then stop("it has more than 5000 lines")
       elif any(length > 1000) then stop("line \(map(length > 1000) | index(true) + 1) has more than 1000 characters")
       else . end
-    | [to_entries[] | {line: (.key + 1), text: .value | sub("^\\s*#.*|\\s#(\\s.*)?$"; "")} | select(.text | test("[^\\s,;\"]"))]
-    | if length == 0 then stop("it is empty; its first line names the columns, such as name,address,cpu,memory")
-      elif length > 1001 then stop("it has more than 1000 hosts") else . end
-    | (.[0].text | trimmed | [match("[,;]"), match("\t")][0].string // "(?<=\\S)\\s+(?=\\S)") as $separator
-    | (.[0].text | ascii_downcase | cells($separator)) as $columns
-    | ["name", "address", "cpu", "memory", "disk", "pods", "arch", "type", "zone", "price", "user", "port"] as $known
-    | (.[0].line as $line | ($columns - $known - [""])[]
-       | stop("line \($line) must name the columns, and \(.[:80] | tojson) is none of \($known | join(", "))")),
-      ($columns - [""] | twice | stop("the column \(.) appears twice")),
+    # A quoted note may have several lines.
+    | [foreach (to_entries[], null) as $next ({};
+        if .is_open and ($next == null or (.text | length > 5000)) then stop("line \(.line) opens a quote and does not close it")
+        elif .is_open then .text += " " + $next.value else {line: ($next.key + 1), text: ($next.value // "")} end
+        | .is_open = (.text | ends_in_quotes); select(.is_open | not))]
+    | [.[] | .text |= (masked | sub("^\\s*#.*|\\s#(\\s.*)?$"; "")) | select(.text | test("[^\\s,;\"]"))]
+    | if length == 0 then stop("it is empty; its first line names the columns, such as name,address,cpu,memory") else . end
+    # A title may stand above the header.
+    | .[(.[:10] | map(.text | ascii_downcase | cells(separator) | any(. == "name") and any(IN("cpu", "memory"))) | index(true))
+        // stop("line \(.[0].line) must name the columns, such as name,address,cpu,memory"):]
+    | if length > 1001 then stop("it has more than 1000 hosts") else . end
+    | (.[0].text | separator) as $separator
+    | (.[0].text | cells($separator) | map(column)) as $columns
+    | ($columns | map(select(is_resource))) as $resources
+    | ($columns - ["", "-"] | twice | stop("the column \(.) appears twice")),
+      ($columns[] | select(test("^label:(?!([a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?$)"))
+       | stop("the column \(.[:80] | tojson) does not name a label")),
       .[1:]
     | map(.line as $line | .text | cells($separator)
           | if length < ($columns | length) and ($separator | length) > 1
             then stop("line \($line) has fewer values than there are columns") else . end
           | [to_entries[] | select(.value != "") | .key = ($columns[.key] // "")] | from_entries
           | if has("") then stop("line \($line) has more values than there are columns") else . end
-          | .line = $line | host)
+          | .line = $line | host($resources))
     | ((map(.name), map("\(.address | ascii_downcase) port \(.port)")) | twice | stop("the host \(.) appears twice")), .
-    | agree(.instanceType; [.capacity, .arch]; "size") | agree([.instanceType, .zone]; .price; "price")
+    | agree(.instanceType; [.capacity, .arch]; "size") | agree(.instanceType; .labels; "labels")
+    | agree([.instanceType, .zone, .capacityType]; .price; "price")
   ' <hosts.csv) || exit 1
 }
 
@@ -233,17 +283,20 @@ find_claim() { name=$(ask 'lent | select(.claimUID == $in.claimUID).name'); }
 lend() {
   read_inventory
   read_nodes
-  # Each call starts at another host, so that calls at once seldom want the same one.
-  candidates=$(ask '[free | select(.instanceType == $in.instanceType and .zone == $in.zone).name]
-    | select(length > 0) | ('$$' % length) as $at | (.[$at:] + .[:$at])[]')
+  # Each call starts at another host, so that calls at once seldom want the same one. The hosts that
+  # have failed come last, and take turns.
+  candidates=$(ask '. as $record
+    | [free | select([.instanceType, .zone, .capacityType] == ($in | [.instanceType, .zone, .capacityType])).name]
+    | (map(select($record[.] == null)) | select(length > 0) | ('$$' % length) as $at | (.[$at:] + .[:$at])[]),
+      (map(select($record[.])) | sort_by($record[.].since)[])')
   began=$(ask 'now | floor') problems='' is_leaving=false
   for name in $candidates; do
     holds "now - $began < 45" || fail "found no usable host in time.$problems"
     if holds '$nodes | has($name)'; then
       is_leaving=true
     elif remote check listed; then
-      update 'if has($name) or any(lent; .claimUID == $in.claimUID) then . else
-        .[$name] = (listed | {name, address, user, port, instanceType, zone})
+      update 'if (.[$name] | is_open | not) or any(lent; .claimUID == $in.claimUID) then . else
+        .[$name] = (listed | {name, address, user, port, instanceType, zone, capacityType})
                    + ($in | {clusterID, claimUID, claimName}) + {state: "creating"} end'
       find_claim
       [ -z "$name" ] || return 0
@@ -334,9 +387,9 @@ instance-types)
   read_record
   read_nodes
   ask '[free] as $free | $hosts | group_by(.instanceType) | map({
-    name: .[0].instanceType, capacity: .[0].capacity, labels: {"kubernetes.io/arch": .[0].arch},
-    offerings: unique_by(.zone) | map(. as $it | {zone, price, capacityType: "on-demand",
-      remaining: $free | map(select(.instanceType == $it.instanceType and .zone == $it.zone)) | length})})'
+    name: .[0].instanceType, capacity: .[0].capacity, labels: (.[0] | .labels + {"kubernetes.io/arch": .arch}),
+    offerings: unique_by([.zone, .capacityType]) | map(. as $it | {zone, price, capacityType, remaining: $free
+      | map(select(.instanceType == $it.instanceType and .zone == $it.zone and .capacityType == $it.capacityType)) | length})})'
   ;;
 create)
   claim=$(ask "$kubelet_flags"' | $in.claimUID // "" | if test("\\A[A-Za-z0-9-]{1,64}\\z") then .
@@ -367,13 +420,14 @@ delete)
   case $give_up in *[!0-9]*) fail "HOSTS_GIVE_UP_SECONDS must be a number of seconds" ;; esac
   locate
   holds '.[$name].clusterID == $in.clusterID' || refuse NotFound "$name is lent to another cluster ID"
-  # The first reason that blames the host is kept, whatever later calls say.
+  # The first failure is kept, whatever later calls say.
   update_lent '.[$name] |= (.state = "terminating" | .since //= (now | todate) | .reason //= (
     $in.reason | if IN("NotLaunched", "NotRegistered", "NotInitialized", "Unhealthy") then . else null end))'
   locate
   if remote reset '.[$name]'; then
     delete_node
-    update_lent 'if .[$name].reason then .[$name].state = "held" else del(.[$name]) end'
+    # The fault may as well be the cluster's, which would take every host out of use in turn.
+    update_lent 'if .[$name].reason then .[$name].state = "failed" else del(.[$name]) end'
   else
     # The claim of a dead host must end some time. The host stays in the record, and is not lent.
     read_nodes "$name"
@@ -391,9 +445,10 @@ status)
   read_nodes
   for name in $(ask '[$hosts[].name] + (keys - [$hosts[].name]) | .[]'); do
     state=$(ask '.[$name] as $entry | if $entry.state == "held" then "held: \($entry.reason)"
-      elif $entry then "\($entry.state) for \($entry.claimName)"
-      elif $nodes[$name] then "in use: a Node has its name" else "free" end')
-    [ "$state" != free ] || remote check listed || state="unusable: $said"
+      elif $entry | is_open | not then "\($entry.state) for \($entry.claimName)"
+      elif $nodes[$name] then "in use: a Node has its name"
+      elif $entry then "failed: \($entry.reason)" else "free" end')
+    case $state in free | failed:*) ! holds 'any(listed; true)' || remote check listed || state="unusable: $said" ;; esac
     clean "$(printf '%-16s %-16s %s' "$name" "$(ask '(.[$name] // listed).instanceType')" "$state")"
   done
   ;;
@@ -403,8 +458,13 @@ release)
   read_inventory
   for name in "$@"; do
     read_record
+    if holds '.[$name].state == "failed"'; then
+      update 'if .[$name].state == "failed" then del(.[$name]) else . end'
+      echo "released $name"
+      continue
+    fi
     claim=$(ask '.[$name] | select(.state == "held").claimUID')
-    [ -n "$claim" ] || fail "$name is not held"
+    [ -n "$claim" ] || fail "$name is not held, and has not failed"
     # A host that has been taken off the list is only forgotten.
     if holds 'any(listed; true)'; then
       remote reset listed || fail "$name stays held, because it cannot be reset: $said"

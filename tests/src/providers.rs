@@ -3,6 +3,7 @@
 pub(crate) mod cluster_api;
 mod kwok;
 mod replies;
+mod ssh;
 
 use std::{fs, path::Path, process::Command};
 

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{
     manual,
     pool::{CLAIMS, Pool, condition, host_of, notes, processes, until_running},
-    script::{claim, remaining, wrap},
+    script::{remaining, wrap},
     site::{Site, refused, until},
 };
 
@@ -136,23 +136,23 @@ pub(super) async fn never_joined(site: &Site, host: &Host) -> Result<()> {
     wrap(&kubelet, r#"exec /opt/node/kubelet "$@" --register-node=false"#)?;
     let pool = Pool::create(site, "mute").await?;
     pool.deploy("mute", 1, "500m").await?;
-    let record = until("the host to be held", async || {
-        let record = site.record(host).await?;
-        ensure!(record["state"] == "held", "its record is {record}");
-        Ok(record)
-    })
-    .await?;
-    ensure!(record["reason"] == "NotRegistered", "its record is {record}");
-    ensure!(remaining(site, "mute").await? == 0, "the catalogue offers it");
-    refused(site.call("create", &claim("h", "mute")).await, "InsufficientCapacity")?;
-    ensure!(site.record(host).await? == record, "it was lent again");
+    let reaches = async |field: &str, value: &str| {
+        until(&format!("the host's {field} to be {value}"), async || {
+            let record = site.record(host).await?;
+            ensure!(record[field] == value, "its record is {record}");
+            Ok(())
+        })
+        .await
+    };
+    reaches("reason", "NotRegistered").await?;
+    // Otherwise the host would be tried again, as the only one.
+    site.sh("kubectl delete deployment/mute nodepool/mute").await?;
+    reaches("state", "failed").await?;
+    ensure!(remaining(site, "mute").await? == 1, "the catalogue lacks it");
     site.is_reset(host).await?;
 
-    site.sh("kubectl delete deployment/mute nodepool/mute").await?;
     wrap(&kubelet, r#"exec /opt/node/kubelet "$@""#)?;
-    manual::release(site, host).await?;
-    ensure!(remaining(site, "mute").await? == 1, "the catalogue lacks the released host");
-    Ok(())
+    manual::release(site, host).await
 }
 
 pub(super) async fn delete_pools(site: &Site, hosts: &[Host]) -> Result<()> {

@@ -116,7 +116,7 @@ pub(super) async fn move_over(site: &Site, host: &Host) -> Result<()> {
 pub(super) async fn release(site: &Site, host: &Host) -> Result<()> {
     let printed = site.sh(&block(PAGE, "release")?).await?;
     let is_shown =
-        |line: &str| line.starts_with(host.name()) && line.ends_with("held: NotRegistered");
+        |line: &str| line.starts_with(host.name()) && line.ends_with("failed: NotRegistered");
     ensure!(printed.lines().any(is_shown), "status printed:\n{printed}");
     site.until_free(slice::from_ref(host)).await
 }

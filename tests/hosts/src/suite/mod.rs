@@ -134,7 +134,10 @@ async fn chart(tally: &Tally, site: &Site, system: &Host, hosts: &mut [Host]) ->
         },
         tally.test("three hosts are packed into one", lifecycle::consolidation(site, pack)),
         tally.test("a killed host is repaired", lifecycle::repair(site, repair)),
-        tally.test("a host that never joined is held", lifecycle::never_joined(site, mute)),
+        tally.test(
+            "a host that never joined is marked as failed",
+            lifecycle::never_joined(site, mute)
+        ),
     );
     (tally.failed.get() == failed).then_some(())?;
     tally.test("deleting the pools leaves nothing", lifecycle::delete_pools(site, hosts)).await

@@ -108,7 +108,7 @@ pub(super) async fn crash(site: &Site, host: &Host) -> Result<()> {
     site.until_free(slice::from_ref(host)).await
 }
 
-/// A join that fails is cleaned up and tried again, until Joiner gives up and the host is held.
+/// A join that fails is cleaned up and tried again, until Joiner gives up and the host is tried last.
 pub(super) async fn failed_join(site: &Site, host: &Host) -> Result<()> {
     site.list(&[("any", slice::from_ref(host))])?;
     let kubeadm = host.path("/opt/local/bin/kubeadm");
@@ -125,7 +125,8 @@ pub(super) async fn failed_join(site: &Site, host: &Host) -> Result<()> {
     ensure!(tries == "join\nreset\njoin\nreset\n", "kubeadm was asked to {tries:?}");
     ensure!(!host.path("/var/lib/joiner/join.json").exists(), "the token is still on the host");
     refused(site.call("get", &input).await, NOT_FOUND)?;
-    refused(site.call("create", &claim("k", "any")).await, NO_CAPACITY)?;
+    let record = site.record(host).await?;
+    ensure!(record["state"] == "failed" && remaining(site, "any").await? == 1, "{record}");
 
     wrap(&kubeadm, pass_on)?;
     output(site.provider(&["release", host.name()]), "").await?;
