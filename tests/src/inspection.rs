@@ -88,6 +88,19 @@ async fn each_way_of_being_stuck_is_named_with_its_timeout() {
 }
 
 #[tokio::test]
+async fn explain_knows_the_timeouts_that_the_leader_runs_with() {
+    let mut site = Site::new(&bare_world().await, V1, "slow").await;
+    site.settings.registration_timeout = std::time::Duration::from_mins(50);
+    let leading = site.operator().leader_election(site.plane.client(), "kube-system", None);
+    let _joiner = Embedded::start(leading).await;
+    let claim = site.claim("lonely", json!({})).await;
+    site.launched(&claim).await;
+    explains(&site, &claim, &["in 49m", "deleted unless it is Registered"]).await;
+    let told = site.run(&format!("joiner explain {claim} --registration-timeout=40m")).await;
+    assert!(told.out.contains("in 39m"), "{told:?}");
+}
+
+#[tokio::test]
 async fn a_piped_watch_prints_each_change_plainly() {
     let world = World::on(World::plane()).await;
     let mut command = command("joiner status --watch");

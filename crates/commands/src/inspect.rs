@@ -5,7 +5,6 @@ use std::{io::ErrorKind, time::Duration};
 use anyhow::{Result, ensure};
 use controllers::cli::output::{self, Format};
 use controllers::{
-    Settings,
     cli::ConnectionArgs,
     inspect::{Inspector, Screen, Status},
 };
@@ -33,13 +32,13 @@ pub(crate) struct ExplainArgs {
     /// The form of the result
     #[arg(short, long, value_enum, default_value_t)]
     output: Format,
-    /// The controllers' value, if it is not the default
+    /// The controllers' value [default: as their Leases say]
     #[arg(long, env, value_name = "DURATION", value_parser = parse_duration)]
     launch_timeout: Option<Duration>,
-    /// The controllers' value, if it is not the default
+    /// The controllers' value [default: as their Leases say]
     #[arg(long, env, value_name = "DURATION", value_parser = parse_duration)]
     registration_timeout: Option<Duration>,
-    /// The controllers' value, if it is not off
+    /// The controllers' value [default: as their Leases say]
     #[arg(long, env, value_name = "DURATION")]
     initialization_timeout: Option<String>,
     #[command(flatten)]
@@ -84,17 +83,17 @@ async fn keep_showing(inspector: &Inspector, format: Format) -> std::io::Result<
 }
 
 pub(crate) async fn explain(args: ExplainArgs) -> Result<()> {
-    let mut settings = Settings::default();
-    settings.launch_timeout = args.launch_timeout.unwrap_or(settings.launch_timeout);
-    settings.registration_timeout =
-        args.registration_timeout.unwrap_or(settings.registration_timeout);
-    let initialization = args.initialization_timeout.filter(|text| text != "off");
-    settings.initialization_timeout = initialization.as_deref().map(parse_duration).transpose()?;
-
+    let parse = |text: String| (text != "off").then(|| parse_duration(&text)).transpose();
+    let initialization = args.initialization_timeout.map(parse).transpose()?;
     let client = args.connection.connect().await?;
     let namespace = args.namespace.unwrap_or_else(|| client.default_namespace().into());
     let inspector = Inspector::new(client).await?;
     inspector.load().await?;
+    let mut settings = inspector.running_settings(&namespace, &args.name).await?;
+    settings.launch_timeout = args.launch_timeout.unwrap_or(settings.launch_timeout);
+    settings.registration_timeout =
+        args.registration_timeout.unwrap_or(settings.registration_timeout);
+    settings.initialization_timeout = initialization.unwrap_or(settings.initialization_timeout);
     let explanations = inspector.explain(&namespace, &args.name, &settings).await?;
     ensure!(
         !explanations.is_empty(),

@@ -20,7 +20,7 @@ use crate::{
         Api, Cloud, Context, ControllerDef, Crds, Discovery, Election, Events, Leadership,
         OnOutage, Scope,
         definition::{RECORDS, Run},
-        optional_kinds, steps, warn_of_rivals,
+        optional_kinds, published, steps, warn_of_rivals,
     },
     supply::Catalogues,
 };
@@ -193,8 +193,14 @@ impl Builder {
                     Some(name) => vec![name],
                     None => acting.iter().map(|def| def.lease_name(&self.scope)).collect(),
                 };
-                let election =
-                    Election::new(client, &namespace, names, self.settings.lease_duration);
+                let settings = published::encode(&self.settings, &self.scope);
+                let election = Election::new(
+                    client,
+                    &namespace,
+                    names,
+                    self.settings.lease_duration,
+                    settings,
+                );
                 (election.leadership(), Some(Arc::new(election)))
             }
         };

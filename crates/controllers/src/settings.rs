@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use lifecycle_api::Pool;
+use serde::{Deserialize, Serialize};
 
 use crate::Controller;
 
 /// The timers and limits of the controllers. Each is also a flag of the binaries.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Settings {
     /// How long one request to the API server may take.

@@ -18,7 +18,7 @@ use crate::{
     Error, Settings, clock,
     reconcilers::launch::liveness,
     rules::{controls, limits::Usage, planned_pods},
-    runtime::{Scope, Snapshot, age, within},
+    runtime::{Scope, Snapshot, age, published, within},
 };
 
 const MAX_BLOCKERS: usize = 10;
@@ -73,8 +73,33 @@ fn find(view: &View, namespace: &str, name: &str) -> Vec<Object> {
 }
 
 impl Inspector {
+    /// The settings of the controllers that serve `name`, as their Leases show them.
+    pub async fn running_settings(&self, namespace: &str, name: &str) -> Result<Settings, Error> {
+        let class = {
+            let view = self.cluster.view();
+            find(&view, namespace, name).iter().find_map(|object| match object {
+                Object::Claim(claim) => claim.spec.class.clone(),
+                Object::Node(node) => view.claim_of(node)?.spec.class.clone(),
+                Object::Pool(pool) => pool.template.class.clone(),
+                _ => None,
+            })
+        };
+        let (api, own) =
+            (kube::Api::all(self.client.clone()), ListParams::default().labels(published::KEY));
+        let action = || "list leases.coordination.k8s.io".into();
+        let leases = match within(Settings::default().request_timeout, action, api.list(&own)).await
+        {
+            Err(error) if error.code() == Some(403) => {
+                tracing::warn!("{error}; the controllers' flags are taken to be the defaults");
+                Vec::new()
+            }
+            outcome => outcome?.items,
+        };
+        Ok(published::decode(&leases, class.as_ref().map(|it| &*it.kind.kind)))
+    }
+
     /// Explains each cached claim, Node, pool and pod that `name` means, which may be none.
-    /// `settings` should have the timeouts that the controllers run with.
+    /// `settings` should be the [`running_settings`](Self::running_settings).
     pub async fn explain(
         &self,
         namespace: &str,

@@ -17,7 +17,7 @@ use kube::api::{ObjectMeta, PostParams};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::{Leadership, leadership::HeldUntil, within};
+use super::{Leadership, leadership::HeldUntil, published, within};
 use crate::{Error, clock};
 
 pub(crate) struct Election {
@@ -28,6 +28,8 @@ pub(crate) struct Election {
     leases: Vec<LeaseState>,
     held_until: Arc<HeldUntil>,
     has_led: AtomicBool,
+    /// As [`published::encode`] gives them.
+    settings: String,
 }
 
 struct LeaseState {
@@ -73,6 +75,7 @@ impl Election {
         namespace: &str,
         mut names: Vec<String>,
         duration: Duration,
+        settings: String,
     ) -> Self {
         names.sort();
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "joiner".into());
@@ -86,6 +89,7 @@ impl Election {
                 .collect(),
             held_until: Arc::default(),
             has_led: false.into(),
+            settings,
         }
     }
 
@@ -197,6 +201,7 @@ impl Election {
             lease_transitions: Some(transitions),
             ..old
         });
+        published::note(&mut lease, &self.settings);
         let params = PostParams { field_manager: Some("joiner".into()), ..PostParams::default() };
         let call = async {
             if exists {

@@ -16,6 +16,7 @@ pub(crate) mod metrics;
 mod nodes;
 pub(crate) mod optional_kinds;
 mod outage;
+pub(crate) mod published;
 mod queue;
 mod rate_limit;
 mod records;
