@@ -241,7 +241,9 @@ impl Generator {
             }
             Kind::CsiNode => {
                 let limit = self.any(json!([null, {}, {"count": 0}, {"count": 9}]));
-                let driver = json!({"name": "d", "nodeID": "n", "allocatable": limit});
+                let keys = self.some(json!(["example.com/rack"]));
+                let driver =
+                    json!({"name": "d", "nodeID": "n", "allocatable": limit, "topologyKeys": keys});
                 (json!({"drivers": self.some(json!([driver]))}), json!({}))
             }
             Kind::VolumeAttachment => {

@@ -164,6 +164,6 @@ controllers:
         - {"apiGroups":["coordination.k8s.io"],"resourceNames":["joiner-disruption-clusterapinodeclass"],"resources":["leases"],"verbs":["get","update"]}
       Management:
         - {"apiGroups":["GROUP"],"resources":["KINDtemplates"],"verbs":["list","watch"]}
-        - {"apiGroups":["cluster.x-k8s.io"],"resources":["machines"],"verbs":["get","list","watch"]}
+        - {"apiGroups":["cluster.x-k8s.io"],"resources":["machines"],"verbs":["get","list","patch","watch"]}
         - {"apiGroups":["cluster.x-k8s.io"],"resources":["machinedeployments"],"verbs":["list","watch"]}
         - {"apiGroups":["cluster.x-k8s.io"],"resourceNames":["CLUSTER"],"resources":["clusters"],"verbs":["get","list","watch"]}

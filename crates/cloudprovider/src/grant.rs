@@ -12,6 +12,8 @@ pub enum Call {
     Create,
     /// `delete`.
     Delete,
+    /// `drift`.
+    Drift,
 }
 
 /// Where a permission holds.

@@ -18,12 +18,15 @@ pub struct LaunchContext {
     pub pool: Option<Arc<Pool>>,
     /// The node class.
     pub class: Option<Arc<NodeClass>>,
+    /// Whether `drift` may update the machine in place, where that needs no replacement. A dry run
+    /// may not.
+    pub may_update: bool,
 }
 
 impl LaunchContext {
     /// The context for a request from the cluster `cluster_id`.
     pub fn new(cluster_id: &str, pool: Option<Arc<Pool>>, class: Option<Arc<NodeClass>>) -> Self {
-        Self { cluster_id: cluster_id.into(), pool, class }
+        Self { cluster_id: cluster_id.into(), pool, class, may_update: false }
     }
 }
 

@@ -21,6 +21,8 @@ pub struct InstanceType {
     pub overhead: Resources,
     /// Further labels of its nodes, such as the architecture and the operating system.
     pub labels: Labels,
+    /// Whether the architecture in `labels` is a guess, which its Nodes overrule.
+    pub is_arch_assumed: bool,
     /// Taints that its nodes always have.
     pub taints: Vec<Taint>,
     /// The zones and capacity types that it can be launched in, with their prices.
@@ -61,13 +63,16 @@ pub struct Offering {
     pub remaining: Option<u32>,
     /// Further labels of nodes launched from this offering.
     pub labels: Labels,
+    /// What the cloud and CSI drivers label its Nodes with, such as their own name for the zone.
+    /// Joiner learns this.
+    pub node_labels: Labels,
 }
 
 impl Offering {
     /// An available offering.
     pub fn new(zone: impl Into<String>, capacity_type: impl Into<String>, price: f64) -> Self {
         let (zone, capacity_type) = (zone.into(), capacity_type.into());
-        Self { zone, capacity_type, price, available: true, remaining: None, labels: Labels::new() }
+        Self { zone, capacity_type, price, available: true, ..Self::default() }
     }
 
     /// Whether it is available and has a machine left.
@@ -138,7 +143,8 @@ impl<'a> Choice<'a> {
     /// One label of that claim's Node, which is what pods select.
     pub fn node_label(&self, key: &str) -> Option<&'a str> {
         let own = self.instance_type.relabelled_as.as_deref();
-        own.filter(|_| key == names::INSTANCE_TYPE).or_else(|| self.label(key))
+        let own = own.filter(|_| key == names::INSTANCE_TYPE);
+        own.or_else(|| self.offering.node_labels.get(key)).or_else(|| self.label(key))
     }
 
     fn keys(&self) -> impl Iterator<Item = &'a str> + use<'a> {
@@ -160,6 +166,7 @@ pub struct Catalogue {
     keys: Arc<BTreeSet<String>>,
     zone_keys: Arc<[String]>,
     rejected: Arc<[(String, String)]>,
+    version_skew: Option<Arc<str>>,
 }
 
 impl Catalogue {
@@ -192,7 +199,7 @@ impl Catalogue {
     /// A copy that has `types` in place of its own.
     pub fn with_types(&self, types: Vec<InstanceType>) -> Self {
         let (zone_keys, rejected) = (self.zone_keys.clone(), self.rejected.clone());
-        Self { zone_keys, rejected, ..Self::new(types) }
+        Self { zone_keys, rejected, version_skew: self.version_skew.clone(), ..Self::new(types) }
     }
 
     /// A copy with only some types. It still [defines](Self::defines) the labels of the others.
@@ -200,9 +207,12 @@ impl Catalogue {
         Self { types: self.types.iter().filter(|it| keep(it)).cloned().collect(), ..self.clone() }
     }
 
-    /// Takes one machine from the offering's stock, if that is limited.
+    /// Takes one machine from the offering's stock, if that is limited. A machine whose zone was
+    /// left to the cloud counts against the first.
     pub fn take_stock(&mut self, id: &OfferingId) {
-        let is_it = |it: &Offering| (&it.zone, &it.capacity_type) == (&id.zone, &id.capacity_type);
+        let is_it = |it: &Offering| {
+            (id.zone.is_empty() || it.zone == id.zone) && it.capacity_type == id.capacity_type
+        };
         let found = self.types.iter().enumerate().find(|(_, it)| it.name == id.instance_type);
         let Some((ty, found)) = found else { return };
         let Some(at) = found.offerings.iter().position(is_it) else { return };
@@ -221,6 +231,16 @@ impl Catalogue {
     /// an offering because it is not valid. The name is empty if it could not be read.
     pub fn rejected(&self) -> &[(String, String)] {
         &self.rejected
+    }
+
+    /// Sets what [`version_skew`](Self::version_skew) returns.
+    pub fn with_version_skew(self, message: Option<String>) -> Self {
+        Self { version_skew: message.map(Into::into), ..self }
+    }
+
+    /// Which of the pool's machines are too old for the control plane, or for its next upgrade.
+    pub fn version_skew(&self) -> Option<&str> {
+        self.version_skew.as_deref()
     }
 
     /// Its types.

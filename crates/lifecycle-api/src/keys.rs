@@ -69,6 +69,8 @@ pub const BUFFER_ROOM: &str = "joiner/buffer-room";
 pub const LAUNCH_BACKOFF: &str = "joiner/launch-backoff";
 /// Pool record: what its Nodes report where that differs from the catalogue, as JSON.
 pub const OBSERVED_TYPES: &str = "joiner/observed-types";
+/// Pool record: the labels that the cloud and CSI drivers give Nodes in each listed zone, as JSON.
+pub const OBSERVED_ZONES: &str = "joiner/observed-zones";
 /// Claim annotation: why the claim failed to launch, register, initialize or run its pods.
 pub const FAILURE: &str = "joiner/failure";
 /// Claim annotation: until when a pending pod is expected on its node.
@@ -129,6 +131,8 @@ pub const POOL_RECORDS: [&str; 7] = [
 
 /// Taint key: consolidation plans to remove the Node, so the scheduler should prefer others.
 pub const CONSOLIDATION_CANDIDATE: &str = "joiner/consolidation-candidate";
+/// Taint key: the cloud controller has not labelled the Node yet.
+pub const CLOUD_UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 /// Taint key: the Node has booted but is not registered.
 pub const UNREGISTERED: &str = "karpenter.sh/unregistered";
 /// Taint key: the Node is being disrupted or deleted.
@@ -153,7 +157,7 @@ pub fn is_ephemeral(taint: &Taint) -> bool {
         ("node.kubernetes.io/not-ready", Effect::NoSchedule | Effect::NoExecute)
         | ("node.kubernetes.io/unreachable", Effect::NoSchedule)
         | ("node.kubernetes.io/network-unavailable", Effect::NoSchedule)
-        | ("node.cloudprovider.kubernetes.io/uninitialized", Effect::NoSchedule)
+        | (CLOUD_UNINITIALIZED, Effect::NoSchedule)
         | ("node.cluster.x-k8s.io/uninitialized", Effect::NoSchedule)
         | (UNREGISTERED, Effect::NoExecute) => true,
         (key, _) => key.starts_with("readiness.k8s.io/"),

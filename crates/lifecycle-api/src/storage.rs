@@ -288,6 +288,8 @@ struct CsiNodeSpec {
 struct CsiDriver {
     name: String,
     allocatable: CsiAllocatable,
+    #[serde(rename = "topologyKeys")]
+    topology_keys: Option<Vec<String>>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
@@ -301,6 +303,12 @@ impl CsiNode {
     pub fn attach_limits(&self) -> impl Iterator<Item = (&str, u32)> {
         let drivers = self.spec.drivers.iter().flatten();
         drivers.filter_map(|driver| Some((driver.name.as_str(), driver.allocatable.count?)))
+    }
+
+    /// The Node's labels by which its drivers say where a volume can be used.
+    pub fn topology_keys(&self) -> impl Iterator<Item = &str> {
+        let drivers = self.spec.drivers.iter().flatten();
+        drivers.flat_map(|driver| driver.topology_keys.iter().flatten()).map(String::as_str)
     }
 }
 

@@ -28,6 +28,11 @@ pub fn current_key(key: &str) -> &str {
     }
 }
 
+/// Whether the kubelet or a cloud controller sets this label from what the machine really is.
+pub fn describes_machine(key: &str) -> bool {
+    [ZONE, REGION, INSTANCE_TYPE, ARCH, OS].contains(&current_key(key))
+}
+
 /// Whether the prefix of `key` is `domain` or lies under it.
 pub fn is_in_domain(key: &str, domain: &str) -> bool {
     let before = key.split_once('/').and_then(|(prefix, _)| prefix.strip_suffix(domain));

@@ -122,14 +122,23 @@ impl Kind {
     /// `None` if the object is gone.
     pub(crate) async fn annotate<T: DeserializeOwned>(
         &self,
-        Meta { name, uid, .. }: &Meta,
+        meta: &Meta,
         annotations: Value,
     ) -> Result<Option<T>> {
+        self.patch_metadata(meta, json!({"annotations": annotations})).await
+    }
+
+    /// `None` if the object is gone.
+    pub(crate) async fn patch_metadata<T: DeserializeOwned>(
+        &self,
+        Meta { name, uid, .. }: &Meta,
+        mut metadata: Value,
+    ) -> Result<Option<T>> {
         // The UID is immutable, so the patch fails on a newer object of the same name.
-        let patch = Patch::Merge(json!({"metadata": {"uid": uid, "annotations": annotations}}));
+        metadata["uid"] = uid.as_str().into();
+        let patch = Patch::Merge(json!({"metadata": metadata}));
         let params = PatchParams::apply("joiner");
-        let patched =
-            self.call(("annotate", name), "NotFound", self.api.patch(name, &params, &patch));
+        let patched = self.call(("patch", name), "NotFound", self.api.patch(name, &params, &patch));
         patched.await?.map(|it| self.decode(&it)).transpose()
     }
 

@@ -2,13 +2,15 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use cloudprovider::{InstanceType, Offering, OfferingId, validate};
+use cloudprovider::{CreateRequest, InstanceType, Offering, OfferingId, validate};
 use jiff::Timestamp;
 use lifecycle_api::{
-    NodeClass,
+    NodeClass, Pool,
     keys::{CAPACITY_TYPE, is_ephemeral},
 };
-use lifecycle_core::{LabelSelector, Labels, Quantity, Resources, Taint, merge, names};
+use lifecycle_core::{
+    LabelSelector, Labels, Quantity, Requirements, Resources, Taint, merge, names,
+};
 use serde::Deserialize;
 
 use crate::{
@@ -26,6 +28,8 @@ const SPOT_SHARE: f64 = 0.4;
 /// The kubelet's default threshold for evicting pods.
 const MEMORY_OVERHEAD: Quantity = Quantity::whole(100 << 20).binary();
 const DEFAULT_PODS: Quantity = Quantity::whole(110);
+/// Many infrastructure providers state no architecture. cluster-autoscaler assumes this one, too.
+const DEFAULT_ARCH: &str = "amd64";
 
 /// Whether `class` selects the deployment with `labels`.
 pub(crate) fn selector(class: Option<&NodeClass>) -> Result<impl Fn(&Labels) -> bool, String> {
@@ -54,7 +58,13 @@ impl SetAside {
 
     pub(crate) fn has(&self, offering: &OfferingId, source: &Source, now: Timestamp) -> bool {
         let mut all = self.0.iter();
-        all.any(|(key, at)| (&key.0, &key.1) == (offering, source) && is_recent(*at, now))
+        // A Machine without a failure domain has failed for every zone.
+        let covers = |failed: &OfferingId| {
+            (failed.zone.is_empty() || failed.zone == offering.zone)
+                && (&failed.instance_type, &failed.capacity_type)
+                    == (&offering.instance_type, &offering.capacity_type)
+        };
+        all.any(|((failed, from), at)| covers(failed) && from == source && is_recent(*at, now))
     }
 }
 
@@ -71,7 +81,7 @@ pub(crate) struct Blueprint {
 }
 
 /// A zone, with the failure domain that puts a Machine there.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Default, PartialEq)]
 pub(crate) struct Placement {
     pub(crate) zone: String,
     pub(crate) failure_domain: Option<String>,
@@ -189,6 +199,29 @@ impl Blueprint {
         Ok(split.map(|(domain, zone)| place(zone, Some(domain))).collect())
     }
 
+    /// Where the Machine of `request` goes, unless its zone is no longer listed.
+    ///
+    /// A template may rule out some of the Cluster's failure domains, as one that names a subnet
+    /// does. So the infrastructure provider chooses, unless the user or a pod has asked for a zone.
+    pub(crate) fn placement_for(
+        &self,
+        cluster: &Cluster,
+        request: &CreateRequest,
+    ) -> Result<Option<Placement>, String> {
+        let (all, claim) = (self.placements(cluster)?, &request.claim);
+        let mut wanted: Requirements = claim.spec.requirements.iter().collect();
+        wanted.add_labels(&claim.meta.labels);
+        // Provisioning gives a claim every zone that its pods can run in.
+        let written = request.template.pool.as_ref().map(|it| it.requirements());
+        let is_asked_for = self.annotation(keys::FAILURE_DOMAINS).is_some()
+            || written.as_ref().unwrap_or(&wanted).get(names::ZONE).is_some()
+            || all.iter().any(|it| !wanted.allows(names::ZONE, &it.zone));
+        if all.len() > 1 && !is_asked_for {
+            return Ok(Some(Placement::default()));
+        }
+        Ok(all.into_iter().find(|it| it.zone == request.offering.zone))
+    }
+
     fn price(&self, capacity: &Resources, capacity_type: &str) -> Result<f64, String> {
         if let Some(stated) = self.annotation(keys::PRICE) {
             let price = stated.parse().ok().filter(|it: &f64| it.is_finite() && *it >= 0.0);
@@ -196,11 +229,7 @@ impl Blueprint {
                 format!("the annotation {} is {stated:?}; write a number such as 0.25", keys::PRICE)
             });
         }
-        let gpus = capacity.entries().filter(|(name, _)| name.ends_with("/gpu"));
-        let by_size = PER_CPU * capacity.amount("cpu").as_f64()
-            + PER_GIB * capacity.amount("memory").as_f64() / f64::from(1 << 30)
-            + PER_GPU * gpus.map(|(_, count)| count.as_f64()).sum::<f64>();
-        Ok(if capacity_type == "spot" { by_size * SPOT_SHARE } else { by_size })
+        Ok(price_by_size(capacity, capacity_type))
     }
 
     pub(crate) fn max_size(&self) -> Result<Option<u32>, String> {
@@ -210,23 +239,30 @@ impl Blueprint {
         stated.parse().map(Some).map_err(unreadable)
     }
 
+    /// Those of `machines` that Joiner has made from it.
+    pub(crate) fn own<'a>(
+        &self,
+        machines: impl IntoIterator<Item = &'a Machine>,
+    ) -> impl Iterator<Item = &'a Machine> {
+        let name = Some(self.deployment.meta.name.as_str());
+        machines.into_iter().filter(move |it| it.meta.labels.get(keys::DEPLOYMENT) == name)
+    }
+
     /// How many more Machines its maximum allows, beside its replicas and Joiner's in `machines`.
     pub(crate) fn room<'a>(
         &self,
         machines: impl IntoIterator<Item = &'a Machine>,
     ) -> Result<Option<u32>, String> {
         let Some(max) = self.max_size()? else { return Ok(None) };
-        let name = Some(self.deployment.meta.name.as_str());
-        let own = machines.into_iter().filter(|it| it.meta.labels.get(keys::DEPLOYMENT) == name);
-        let own = u32::try_from(own.count()).unwrap_or(u32::MAX);
+        let own = u32::try_from(self.own(machines).count()).unwrap_or(u32::MAX);
         Ok(Some(max.saturating_sub(self.deployment.spec.replicas).saturating_sub(own)))
     }
 
-    /// Its type, with every offering available, for a pool whose startup taints are `startup`.
+    /// Its type, with every offering available.
     pub(crate) fn instance_type(
         &self,
         cluster: &Cluster,
-        startup: &[Taint],
+        pool: Option<&Pool>,
     ) -> Result<InstanceType, String> {
         let (capacity, mut labels) = (self.capacity()?, self.labels()?);
         let capacity_type = labels.remove(CAPACITY_TYPE).unwrap_or_else(|| "on-demand".into());
@@ -237,8 +273,36 @@ impl Blueprint {
         let offerings = placements.map(|it| Offering::new(it.zone, &*capacity_type, price));
         let mut it = InstanceType::new(&self.deployment.meta.name, capacity, offerings.collect());
         it.overhead.set("memory", MEMORY_OVERHEAD);
+        // A pool that requires another architecture says that its deployments have that one.
+        it.is_arch_assumed = !labels.contains(names::ARCH)
+            && pool.is_none_or(|it| it.requirements().allows(names::ARCH, DEFAULT_ARCH));
+        if it.is_arch_assumed {
+            labels.set(names::ARCH, DEFAULT_ARCH);
+        }
+        let startup = pool.map_or(&[][..], |it| &it.template.startup_taints);
         (it.labels, it.taints) = (labels, self.taints(startup)?);
         validate::instance_type(&it)?;
         Ok(it)
     }
+}
+
+fn price_by_size(capacity: &Resources, capacity_type: &str) -> f64 {
+    let gpus = capacity.entries().filter(|(name, _)| name.ends_with("/gpu"));
+    let by_size = PER_CPU * capacity.amount("cpu").as_f64()
+        + PER_GIB * capacity.amount("memory").as_f64() / f64::from(1 << 30)
+        + PER_GPU * gpus.map(|(_, count)| count.as_f64()).sum::<f64>();
+    if capacity_type == "spot" { by_size * SPOT_SHARE } else { by_size }
+}
+
+/// Brings the default prices to the level of those that are stated, so that the two compare.
+pub(crate) fn scale_default_prices(types: &mut [InstanceType], is_stated: impl Fn(&str) -> bool) {
+    let (mut stated, mut by_size) = (0.0, 0.0);
+    for it in types.iter().filter(|it| is_stated(&it.name)) {
+        // A machine that is already paid for says nothing about the others.
+        let Some(offering) = it.offerings.first().filter(|it| it.price > 0.0) else { continue };
+        stated += offering.price;
+        by_size += price_by_size(&it.capacity, &offering.capacity_type);
+    }
+    let others = types.iter_mut().filter(|it| by_size > 0.0 && !is_stated(&it.name));
+    others.flat_map(|it| &mut it.offerings).for_each(|it| it.price *= stated / by_size);
 }

@@ -2,47 +2,28 @@
 
 use cloudprovider::CreateRequest;
 use lifecycle_api::keys::CLUSTER_ID;
-use lifecycle_core::{Labels, names};
+use lifecycle_core::names;
 use serde_json::{Value, json};
 
 use crate::{
     bootstrap::Format,
+    catalogue::Placement,
     keys,
     machine::Launch,
+    metadata,
     objects::{BOOTSTRAP_REF, Deployment, INFRASTRUCTURE_REF, Machine, Reference, Template, pairs},
 };
-
-/// The template's labels, without any by which a MachineSet could adopt the Machine. It would then
-/// delete it as surplus.
-fn standalone_labels(deployment: &Deployment) -> Labels {
-    let (selector, mut labels) =
-        (&deployment.spec.selector, deployment.spec.template.meta.labels.clone());
-    labels.retain(|key, _| {
-        let is_selected = selector.match_labels.contains(key)
-            || selector.match_expressions.iter().any(|it| it.key == key);
-        key == keys::WATCH_FILTER
-            || !(is_selected
-                || keys::MEMBERSHIP.contains(&key)
-                || names::is_in_domain(key, "topology.cluster.x-k8s.io"))
-    });
-    // Controllers that were started with a filter ignore a Machine without it.
-    if let Some(filter) = deployment.meta.labels.get(keys::WATCH_FILTER) {
-        labels.set(keys::WATCH_FILTER, filter);
-    }
-    labels.set(keys::CLUSTER_NAME, deployment.spec.cluster_name.as_str());
-    labels
-}
 
 /// The Machine called `name`, in the API version that `deployment` was read in.
 pub(crate) fn machine(
     api_version: &str,
     name: &str,
     deployment: &Deployment,
-    failure_domain: Option<&str>,
+    placement: &Placement,
     request: &CreateRequest,
 ) -> Result<Value, String> {
     let (claim, source) = (&request.claim.meta, deployment.source()?);
-    let mut labels = standalone_labels(deployment);
+    let (mut labels, mut annotations) = metadata::of(deployment);
     labels.set(keys::CLAIM_UID, claim.uid.as_str());
     labels.set(keys::DEPLOYMENT, deployment.meta.name.as_str());
     if names::is_label_value(&claim.name) {
@@ -62,17 +43,19 @@ pub(crate) fn machine(
         }
     }
     spec["clusterName"] = deployment.spec.cluster_name.as_str().into();
-    if let Some(domain) = failure_domain {
-        spec["failureDomain"] = domain.into();
+    if let Some(domain) = &placement.failure_domain {
+        spec["failureDomain"] = domain.as_str().into();
     }
 
-    let launch = Launch {
+    let mut launch = Launch {
         offering: request.offering.clone(),
         source,
         labels: request.register_labels.clone(),
         taints: request.register_taints.clone(),
     };
-    let mut annotations = deployment.spec.template.meta.annotations.clone();
+    launch.offering.zone.clone_from(&placement.zone);
+    // A kubelet sets these labels again whenever it starts, and would overwrite the cloud's.
+    launch.labels.retain(|key, _| !names::describes_machine(key));
     annotations.set(CLUSTER_ID, request.template.cluster_id.as_str());
     annotations.set(keys::LAUNCH, json!(launch).to_string());
     let metadata = json!({
@@ -94,7 +77,7 @@ pub(crate) fn clone_of(
     labels.overlay(&owner.meta.labels);
     let mut annotations = pairs(&template.spec, "/template/metadata/annotations");
     annotations.overlay(&owner.meta.annotations);
-    annotations.remove(keys::LAUNCH);
+    annotations.retain(|key, _| key != keys::LAUNCH && key != keys::PROPAGATED);
     annotations.set(keys::CLONED_FROM_NAME, reference.name.as_str());
     annotations.set(keys::CLONED_FROM_KIND, format!("{}.{}", reference.kind, reference.group));
 

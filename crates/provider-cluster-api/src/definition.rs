@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use cloudprovider::{
-    Call::{Any, Create, Delete, InstanceTypes},
+    Call::{Any, Create, Delete, Drift, InstanceTypes},
     CloudProvider, Grant,
     Reach::{Cluster, Management},
     definition::{ProviderDef, ProviderFlags, Startup, Timeout},
@@ -42,6 +42,7 @@ const GRANTS: &[Grant] = &[
     Grant::new(InstanceTypes, Cluster, CLASS_STATUS, &["patch"]),
     Grant::new(Create, Management, MACHINES, &["create", "patch", "delete"]),
     Grant::new(Create, Management, "KINDs.GROUP", &["create"]),
+    Grant::new(Drift, Management, MACHINES, &["patch"]),
     Grant::new(Delete, Management, MACHINES, &["patch", "delete"]),
 ];
 

@@ -2,12 +2,16 @@
 //! are outdated, and holds new ones back while their version could not join.
 
 use jiff::Timestamp;
+use lifecycle_api::Key;
 
 use crate::{
     bootstrap::entries,
     keys,
-    objects::{Deployment, Machine},
+    objects::{Cluster, Deployment, Machine},
 };
+
+/// By how many minor versions Kubernetes lets a kubelet be older than the API server.
+const MAX_SKEW: u32 = 3;
 
 /// Why `machine` should be replaced by one from `deployment` as that is now.
 pub(crate) fn reason(
@@ -62,4 +66,28 @@ pub(crate) fn version_skew<'a>(
         };
         Some(format!("its version is {version} and the control plane's is {named}, but {rule}"))
     })
+}
+
+/// Names the Machines of `pool` that have used up the supported skew. An upgrade of the Cluster waits
+/// only for a deployment's own Machines, and so can leave Joiner's behind.
+pub(crate) fn outdated<'a>(
+    cluster: &Cluster,
+    machines: impl Iterator<Item = &'a Machine> + Clone,
+    pool: &Key,
+) -> Option<String> {
+    let control_plane = machines.clone().filter(|it| it.meta.labels.contains(keys::CONTROL_PLANE));
+    let versions = control_plane.map(|it| it.spec.version.as_str());
+    let newest = versions.fold(cluster.version(), |a, b| if minor(b) > minor(a) { b } else { a });
+    let (major, latest) = minor(newest)?;
+    let too_old = (major, latest.checked_sub(MAX_SKEW)?);
+    let behind = machines.filter(|it| {
+        minor(&it.spec.version).is_some_and(|own| own <= too_old)
+            && it.launch().and_then(|it| Key::of_pool(&it.labels)).as_ref() == Some(pool)
+    });
+    let oldest = behind.min_by_key(|it| minor(&it.spec.version))?;
+    Some(format!(
+        "the Machine {} has {}, and the control plane has or is getting {newest}; a kubelet may be \
+         at most {MAX_SKEW} minor versions older",
+        oldest.meta.name, oldest.spec.version
+    ))
 }

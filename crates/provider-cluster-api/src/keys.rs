@@ -42,6 +42,8 @@ pub(crate) const DEPLOYMENT: &str = "joiner/machine-deployment";
 pub(crate) const LAUNCH: &str = "joiner/launch";
 /// Machine annotation: its bootstrap config and its infrastructure machine have been created.
 pub(crate) const CLONED: &str = "joiner/cloned";
+/// Machine annotation: the keys of the labels and annotations that it has from its deployment, as JSON.
+pub(crate) const PROPAGATED: &str = "joiner/propagated";
 /// Machine annotation: when Joiner gave up waiting for it.
 pub(crate) const NEVER_PROVISIONED: &str = "joiner/never-provisioned";
 /// Claim annotation: `<namespace>/<name>` of its Machine.

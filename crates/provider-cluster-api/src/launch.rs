@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use lifecycle_core::text::one_line;
 use serde::de::IgnoredAny;
 use serde_json::json;
+use tokio::time::Instant;
 
 use crate::{
     ClusterApi, ClusterApiError, clones, drift, keys, machine,
@@ -82,25 +83,21 @@ impl ClusterApi {
         let deployment = (selected.find(|it| it.meta.name == offering.instance_type))
             .ok_or_else(|| refuse("the node class no longer selects the MachineDeployment"))?;
         let blueprint = management.blueprint(deployment.clone()).await?;
-        let placements = blueprint.placements(cluster).map_err(failure)?;
-        let placement = (placements.iter().find(|it| it.zone == offering.zone))
+        let placement = (blueprint.placement_for(cluster, request).map_err(failure)?)
             .ok_or_else(|| refuse("the MachineDeployment no longer has that failure domain"))?;
         let known = management.machines().await?;
         if let Some(skew) = drift::version_skew(&deployment, known.values().map(Arc::as_ref)) {
             return Err(refuse(&skew));
         }
-        let (kind, domain) = (management.machine_kind(), placement.failure_domain.as_deref());
+        let kind = management.machine_kind();
         let manifest =
-            clones::machine(&kind.resource.api_version, name, &deployment, domain, request)
+            clones::machine(&kind.resource.api_version, name, &deployment, &placement, request)
                 .map_err(failure)?;
 
-        let mut _counting = None;
         if let Some(max) = blueprint.max_size().map_err(failure)? {
-            _counting = Some(self.counting.lock().await);
-            let machines = management.read_machines().await?;
-            // Another call for this claim may have taken the last place.
-            let is_made = machines.iter().any(|it| it.meta.name == name);
-            if !is_made && blueprint.room(&machines) == Ok(Some(0)) {
+            let limit = (&*deployment.meta.name, max.saturating_sub(deployment.spec.replicas));
+            let watched = blueprint.own(known.values().map(Arc::as_ref));
+            if !self.places.lock().take(limit, name, watched, Instant::now()) {
                 return Err(refuse(&format!("the MachineDeployment is at its maximum of {max}")));
             }
         }

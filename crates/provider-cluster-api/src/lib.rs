@@ -24,8 +24,10 @@ mod keys;
 mod launch;
 mod machine;
 mod management;
+mod metadata;
 mod objects;
 mod options;
+mod places;
 mod provider;
 #[cfg(test)]
 mod tests;
@@ -35,7 +37,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use self::{catalogue::SetAside, class_status::ClassWriter, management::Management};
+use self::{
+    catalogue::SetAside, class_status::ClassWriter, management::Management, places::Places,
+};
 pub use self::{
     class::{ClusterAPINodeClass, ClusterAPINodeClassSpec},
     definition::DEF,
@@ -49,8 +53,7 @@ pub struct ClusterApi {
     management: Management,
     classes: Option<ClassWriter>,
     set_aside: Arc<Mutex<SetAside>>,
-    /// Held while a deployment's Machines are counted against its maximum and one is added.
-    counting: tokio::sync::Mutex<()>,
+    places: Arc<Mutex<Places>>,
 }
 
 impl ClusterApi {
@@ -65,13 +68,17 @@ impl ClusterApi {
     ) -> Result<Self, ClusterApiError> {
         options.validate()?;
         let set_aside = Arc::new(Mutex::new(SetAside::default()));
-        let seen = set_aside.clone();
-        let management =
-            Management::connect(management, &options, move |it| seen.lock().note(it)).await?;
+        let places = Arc::new(Mutex::new(Places::default()));
+        let observers = (set_aside.clone(), places.clone());
+        let observe = move |machine: &objects::Machine| {
+            observers.0.lock().note(machine);
+            observers.1.lock().note(machine);
+        };
+        let management = Management::connect(management, &options, observe).await?;
         management.read_cluster().await?;
         let machines = management.machines().await?;
         machine::check_prefix(&options.provider_id_prefix, machines.values().map(|it| &**it))?;
         let classes = workload.map(ClassWriter::new);
-        Ok(Self { options, management, classes, set_aside, counting: Default::default() })
+        Ok(Self { options, management, classes, set_aside, places })
     }
 }

@@ -37,6 +37,13 @@ pub(crate) struct Cluster {
 #[serde(default)]
 struct ClusterSpec {
     paused: bool,
+    topology: Topology,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+struct Topology {
+    version: String,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -55,6 +62,11 @@ enum FailureDomains {
 impl Cluster {
     pub(crate) fn is_paused(&self) -> bool {
         self.spec.paused || self.meta.annotations.contains(keys::PAUSED)
+    }
+
+    /// The version that its ClusterClass runs or is upgrading to; empty without one.
+    pub(crate) fn version(&self) -> &str {
+        &self.spec.topology.version
     }
 
     pub(crate) fn failure_domains(&self) -> Vec<&str> {

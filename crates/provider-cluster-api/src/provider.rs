@@ -1,6 +1,6 @@
 //! Answers the controllers from the watches, and from the API server before it says "not found".
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use cloudprovider::{
@@ -10,12 +10,13 @@ use cloudprovider::{
 use jiff::Timestamp;
 use lifecycle_api::{Choice, Claim};
 use lifecycle_core::{ConditionStatus, text::one_line};
+use serde::de::IgnoredAny;
 
 use crate::{
     ClusterAPINodeClass, ClusterApi, ClusterApiError,
     catalogue::{self, Blueprint},
     class_status::Findings,
-    drift, keys, machine,
+    drift, keys, machine, metadata,
     objects::{Cluster, Deployment, Machine},
     watched::Objects,
 };
@@ -44,8 +45,7 @@ impl ClusterApi {
         context: &LaunchContext,
     ) -> Result<(InstanceType, Option<String>), String> {
         let machines = || machines.values().map(Arc::as_ref);
-        let startup = context.pool.as_ref().map_or(&[][..], |it| &it.template.startup_taints);
-        let listed = blueprint.instance_type(cluster, startup)?;
+        let listed = blueprint.instance_type(cluster, context.pool.as_deref())?;
         let skew = drift::version_skew(&blueprint.deployment, machines());
         let (room, set_aside) = (blueprint.room(machines())?, self.set_aside.lock());
         // The controllers take the launches that are under way out of the stock themselves.
@@ -132,9 +132,9 @@ impl CloudProvider for ClusterApi {
             )
         });
         findings.unusable.extend(none_selected.clone());
-        for deployment in selected {
+        for deployment in &selected {
             let name = deployment.meta.name.clone();
-            let offered = match self.management.blueprint(deployment).await {
+            let offered = match self.management.blueprint(deployment.clone()).await {
                 Err(error) if error.is_outage() => return Err(error.into()),
                 Err(error) => Err(error.to_string()),
                 Ok(blueprint) => {
@@ -161,9 +161,15 @@ impl CloudProvider for ClusterApi {
         if let Some((writer, class)) = self.classes.as_ref().zip(context.class.as_ref()) {
             writer.report(class, &findings).await;
         }
+        let priced = selected.iter().filter(|it| it.meta.annotations.contains(keys::PRICE));
+        let priced: BTreeSet<_> = priced.map(|it| it.meta.name.as_str()).collect();
+        catalogue::scale_default_prices(&mut types, |name| priced.contains(name));
+        let skew = (context.pool.as_ref()).and_then(|it| {
+            drift::outdated(&cluster, machines.values().map(Arc::as_ref), &it.key())
+        });
         match none_selected {
             Some(problem) => Err(Error::ClassNotReady(problem)),
-            None => Ok(Catalogue::new(types).with_rejected(rejected)),
+            None => Ok(Catalogue::new(types).with_rejected(rejected).with_version_skew(skew)),
         }
     }
 
@@ -205,6 +211,15 @@ impl CloudProvider for ClusterApi {
         else {
             return Ok(None);
         };
+        let is_open = context.may_update && machine.why_foreign(&self.options.cluster).is_none();
+        if let Some(patch) = metadata::patch(machine, deployment).filter(|_| is_open) {
+            self.management.confirm_active().await?;
+            // A label that is refused must not keep an outdated machine from being replaced.
+            let kind = self.management.machine_kind();
+            if let Err(error) = kind.patch_metadata::<IgnoredAny>(&machine.meta, patch).await {
+                tracing::warn!("{error}");
+            }
+        }
         // Until the control plane has been upgraded, a replacement could not join.
         let is_held = drift::version_skew(deployment, machines.values().map(Arc::as_ref)).is_some();
         let reason = drift::reason(machine, deployment, Timestamp::now());

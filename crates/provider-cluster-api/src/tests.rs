@@ -7,19 +7,21 @@ use std::{sync::Arc, time::Duration};
 
 use cloudprovider::{InstanceState, testing::request};
 use jiff::Timestamp;
-use lifecycle_api::NodeClass;
-use lifecycle_core::{Effect, Labels, Taint};
+use lifecycle_api::{ApiVersion, NodeClass, Pool};
+use lifecycle_core::{Effect, Labels, Meta, Operator, RequirementSpec, Taint, names};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::{
     ClusterApiOptions,
     bootstrap::Format,
-    catalogue::{Blueprint, SetAside, selector},
+    catalogue::{Blueprint, Placement, SetAside, scale_default_prices, selector},
     class_status::{Findings, conditions},
     clones, drift, keys,
     machine::check_prefix,
+    metadata,
     objects::{Cluster, Deployment, Machine, Template},
+    places::Places,
 };
 
 const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
@@ -77,7 +79,21 @@ fn blueprint(patch: Value, bootstrap: Value) -> Blueprint {
 }
 
 fn manifest(from: &Deployment) -> Value {
-    clones::machine(VERSION, "joiner-u", from, Some("rack-1"), &request()).unwrap()
+    let mut request = request();
+    request.register_labels.set(lifecycle_api::keys::NODE_POOL, "default");
+    let placement = Placement { zone: "zone-a".into(), failure_domain: Some("rack-1".into()) };
+    clones::machine(VERSION, "joiner-u", from, &placement, &request).unwrap()
+}
+
+fn one_of(key: &str, values: &[&str]) -> Vec<RequirementSpec> {
+    let spec = RequirementSpec::new(key, Operator::In, values.iter().copied());
+    (!values.is_empty()).then_some(spec).into_iter().collect()
+}
+
+fn pool(requirements: Vec<RequirementSpec>) -> Pool {
+    let mut pool = Pool::new(ApiVersion::V1, Meta::named("default"));
+    pool.template.requirements = requirements;
+    pool
 }
 
 fn machine(patch: Value) -> Machine {

@@ -1,5 +1,7 @@
 //! The cluster-api provider, called directly. `chart/cluster_api.rs` runs it under the controllers.
 
+mod cloud_controller;
+mod clouds;
 mod crash_points;
 pub(crate) mod fleet;
 mod stand_in;
@@ -103,9 +105,12 @@ async fn a_maximum_holds_under_concurrent_calls(fleet: &Fleet) {
     let key = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size";
     let limited = json!({"metadata": {"annotations": {key: "2"}}});
     fleet.patch("MachineDeployment", "large", limited).await.unwrap();
-    let provider = connect(fleet.world.plane.client()).await;
+    let proxy = fleet.world.plane.proxy().await.unwrap();
+    let provider = connect(proxy.client()).await;
     let requests = join_all(["a", "b", "c", "d"].map(|uid| request(&provider, "large", uid))).await;
+    proxy.clear_requests();
     let answers = join_all(requests.iter().map(|it| provider.create(it))).await;
+    assert_eq!(proxy.count(|it| it.is(Verb::List, "machines")), 0);
     let refused = answers.iter().filter(|it| matches!(it, Err(Error::InsufficientCapacity(_))));
     assert_eq!(refused.count(), 2, "{answers:?}");
     // The Machines that fill the deployment can still be resumed.

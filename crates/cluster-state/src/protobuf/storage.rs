@@ -78,6 +78,7 @@ messages! {
     }
     CsiDriver {
         [bytes, tag = 1] name: Text,
+        [bytes, repeated, tag = 3] topology_keys: Vec<Text>,
         [message, required, tag = 4] allocatable: CsiAllocatable,
     }
     CsiAllocatable {

@@ -86,6 +86,9 @@ pub(super) fn blockers(view: &View, pool: &Pool, usage: &Usage, now: Timestamp) 
     let replacements = message_of(pool, REPLACEMENTS_SUCCEEDING);
     found.extend(replacements.map(|why| Blocker::new("ReplacementsFailing", why, advice)));
     found.extend(smaller_nodes(pool));
+    let advice = "Let these nodes be replaced before you upgrade the control plane further.";
+    let skew = message_of(pool, VERSIONS_SUPPORTED);
+    found.extend(skew.map(|why| Blocker::new("KubeletsTooOld", why, advice)));
     let invalid = message_of(pool, ANNOTATIONS_VALID);
     found.extend(invalid.map(|why| Blocker::new("InvalidAnnotation", why, "Fix that annotation.")));
     let advice = "Require a label that the instance types have, or add this one to the catalogue.";

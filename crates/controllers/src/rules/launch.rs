@@ -79,6 +79,17 @@ pub(crate) fn own_labels(claim: &Claim, catalogue: &Catalogue) -> Labels {
     labels
 }
 
+/// Gives a Node's `labels` the claim's. What the kubelet or the cloud says of the machine stays,
+/// because volumes and CSI drivers go by it.
+pub(crate) fn label_node(labels: &mut Labels, claim: &Claim) {
+    let is_given = |key: &str| {
+        let is_progress = key == keys::REGISTERED || key == keys::INITIALIZED;
+        !(is_progress || names::describes_machine(key) && labels.contains(key))
+    };
+    let given = claim.meta.labels.iter().filter(|(key, _)| is_given(key)).collect();
+    labels.overlay(&given);
+}
+
 /// The type and the offering of `instance`. What the catalogue no longer lists has only its name.
 pub(crate) fn launched_as(instance: &Instance, catalogue: &Catalogue) -> (InstanceType, Offering) {
     let Instance { instance_type: name, zone, capacity_type, .. } = instance;

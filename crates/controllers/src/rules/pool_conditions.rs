@@ -7,16 +7,18 @@ use lifecycle_core::{Condition, ConditionStatus};
 pub(crate) const TYPES_AVAILABLE: &str = "InstanceTypesAvailable";
 pub(crate) const TYPES_MATCH_NODES: &str = "InstanceTypesMatchNodes";
 pub(crate) const REQUIREMENTS_DEFINED: &str = "RequirementsDefined";
+pub(crate) const VERSIONS_SUPPORTED: &str = "VersionsSupported";
 pub(crate) const LAUNCHES_SUCCEEDING: &str = "LaunchesSucceeding";
 pub(crate) const REPLACEMENTS_SUCCEEDING: &str = "ReplacementsSucceeding";
 
 pub(crate) const ANNOTATIONS_VALID: &str = "AnnotationsValid";
 
-pub(crate) const ALL: [&str; 6] = [
+pub(crate) const ALL: [&str; 7] = [
     ANNOTATIONS_VALID,
     TYPES_AVAILABLE,
     TYPES_MATCH_NODES,
     REQUIREMENTS_DEFINED,
+    VERSIONS_SUPPORTED,
     LAUNCHES_SUCCEEDING,
     REPLACEMENTS_SUCCEEDING,
 ];

@@ -8,7 +8,7 @@ use lifecycle_core::{Labels, Requirements, merge, names};
 use scheduling::{AttachLimits, ExistingNode};
 
 use crate::rules::{
-    launch::{own_labels, suitable_offerings},
+    launch::{label_node, own_labels, suitable_offerings},
     planned_pods::outcome_pending,
 };
 
@@ -32,11 +32,21 @@ impl Member {
         Self { node, claim: claim.cloned(), instance_type }
     }
 
-    /// The cloud may take minutes to restore its own name for the type on a new Node.
+    /// The cloud and the CSI drivers may take minutes to put their own labels on a new Node.
     fn expect_relabelling(&mut self, catalogue: &Catalogue) {
         let known = self.instance_type.as_ref().and_then(|name| catalogue.get(name));
         if let Some(label) = known.and_then(|it| it.relabelled_as.as_deref()) {
             self.node.labels.set(names::INSTANCE_TYPE, label);
+        }
+        let labels = &mut self.node.labels;
+        let bought = self.claim.as_ref().and_then(|it| it.meta.labels.get(names::ZONE));
+        let zone = bought.or(labels.get(names::ZONE));
+        let offering = known.and_then(|it| it.offerings.iter().find(|it| Some(&*it.zone) == zone));
+        let Some(offering) = offering else { return };
+        for (key, value) in offering.node_labels.iter() {
+            if labels.get(key).is_none_or(|own| key == names::ZONE && own == offering.zone) {
+                labels.set(key, value);
+            }
         }
     }
 }
@@ -120,7 +130,7 @@ fn expected(claim: &Claim, catalogue: Option<Catalogue>) -> ExistingNode {
 /// `node` once it has finished starting.
 fn once_initialized(claim: &Claim, mut node: ExistingNode) -> ExistingNode {
     if !claim.has_reached(Stage::Registered) && claim.link().is_none() {
-        node.labels.overlay(&claim.meta.labels);
+        label_node(&mut node.labels, claim);
         merge::add_missing(&mut node.taints, &claim.spec.taints);
     }
     node.labels.set(keys::REGISTERED, "true");

@@ -10,6 +10,7 @@ use lifecycle_core::{Labels, Resources, names};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::zones::ObservedZones;
 use crate::{
     rules::launch::{is_same_size, listed_capacity},
     runtime::age,
@@ -184,7 +185,7 @@ impl ObservedType {
                 && promised.value(name).is_none_or(|promised| real < promised)
         });
         let is_stated = |key| {
-            expected.labels.contains(key)
+            expected.labels.contains(key) && !(expected.is_arch_assumed && key == names::ARCH)
                 || expected.offerings.iter().any(|it| it.labels.contains(key))
         };
         let missing = LABELS.into_iter().filter(|key| !is_stated(key));
@@ -230,6 +231,9 @@ impl ObservedType {
                 Some(_) => {}
             }
         }
+        if it.is_arch_assumed && self.labels.contains(names::ARCH) {
+            it.labels.remove(names::ARCH);
+        }
         let stated = std::mem::replace(&mut it.labels, self.labels.clone());
         it.labels.overlay(&stated);
         it.relabelled_as.clone_from(&self.relabelled_as);
@@ -248,7 +252,8 @@ impl Corrected {
     pub(crate) fn new(view: &View, pool: &Pool, listed: &Catalogue) -> Self {
         let overlays: Vec<_> = overlays(view).collect();
         let expected = NodeOverlay::apply(&overlays, pool, &with_kubelet(pool, listed));
-        Self { real: with_observed(view, pool, &expected), expected }
+        let real = ObservedZones::of(view, pool).apply(with_observed(view, pool, &expected));
+        Self { real, expected }
     }
 }
 
@@ -257,6 +262,7 @@ pub(super) fn fingerprint(view: &View, pool: &Pool, hasher: &impl BuildHasher) -
     let overlays = overlays(view).map(|it| &it.meta).chain([&pool.meta]);
     let edits = overlays.map(|it| hasher.hash_one((&it.name, &it.uid, it.generation)));
     let learnt = alike(view, pool).filter_map(|it| store::text(view, it, keys::OBSERVED_TYPES));
+    let learnt = learnt.chain(store::text(view, pool, keys::OBSERVED_ZONES));
     let all = edits.chain(learnt.map(|it| hasher.hash_one(it)));
     all.fold(hasher.hash_one(configuration(view, pool)), u64::wrapping_add)
 }
@@ -428,6 +434,21 @@ mod tests {
                 expected,
                 "{name} {label}"
             );
+        }
+    }
+
+    #[test]
+    fn a_node_overrules_an_architecture_only_if_that_was_assumed() {
+        for (is_assumed, expected) in [(true, ["arm64", "amd64"]), (false, ["amd64"; 2])] {
+            let listed = catalogue().map_types(|it| it.is_arch_assumed = is_assumed);
+            let [claim, node] = machine("a", 60, json!({}));
+            let node = with(node, json!({"metadata": {"labels": {names::ARCH: "arm64"}}}));
+            let fixture = Fixture::new([claim, node, pool("default", json!({}))]);
+            learn(&fixture, &listed);
+            let pool = fixture.pool("default");
+            let real = Corrected::new(&fixture.cluster.view(), &pool, &listed).real;
+            let arch = |name| real.get(name).unwrap().labels.get(names::ARCH).unwrap();
+            assert_eq!(["small", "large"].map(arch), expected);
         }
     }
 

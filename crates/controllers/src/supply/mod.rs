@@ -7,5 +7,6 @@ mod current;
 pub(crate) mod problems;
 mod stock;
 mod unavailable;
+pub(crate) mod zones;
 
 pub(crate) use self::{catalogues::Catalogues, current::Supply, unavailable::Purpose};

@@ -64,6 +64,7 @@ mod tests {
         let in_b = json!(OfferingId::new("small", "zone-b", "spot"));
         let failed =
             annotated(keys::UNAVAILABLE, json!([OfferingId::new("small", "zone-a", "spot")]));
+        let anywhere = json!(OfferingId::new("small", "", "spot"));
         // The claim `a` was launched 60 seconds ago.
         for (claims, seconds_ago, expected) in [
             (launched(), 59, [2, 2]),
@@ -73,6 +74,7 @@ mod tests {
             (vec![new("a")], 0, [1, 2]),
             (vec![new("a"), new("b"), new("c")], 0, [0, 1]),
             (vec![claim("a", annotated(keys::OFFERING, in_b))], 0, [2, 1]),
+            (vec![claim("a", annotated(keys::OFFERING, anywhere))], 0, [1, 2]),
             (vec![claim("a", failed)], 0, [2, 1]),
         ] {
             let left = Fixture::new(claims)

@@ -194,3 +194,46 @@ fn a_version_that_cannot_join_is_held_back() {
         assert_eq!(skew.is_some(), is_held, "{control_plane:?} {skew:?}");
     }
 }
+
+#[test]
+fn an_edit_of_a_deployments_metadata_is_made_in_place() {
+    let with_metadata = |it| json!({"spec": {"template": {"metadata": it}}});
+    let before = json!({"labels": {"kept": "1", "gone": "1"}, "annotations": {"note": "1"}});
+    let before = deployment(with_metadata(before));
+    let mut stored = merged(manifest(&before), json!({"metadata": {"labels": {"by-hand": "1"}}}));
+    assert_eq!(metadata::patch(&read(stored.clone()), &before), None);
+
+    let labels = json!({"kept": "2", "new": "1", keys::CLAIM_UID: "x", keys::MEMBERSHIP[0]: "x"});
+    let edit = with_metadata(json!({"labels": labels, "annotations": {keys::LAUNCH: "x"}}));
+    let paused = deployment(merged(edit.clone(), json!({"spec": {"paused": true}})));
+    assert_eq!(metadata::patch(&read(stored.clone()), &paused), None);
+    let patch = metadata::patch(&read(stored.clone()), &deployment(edit.clone())).unwrap();
+    assert_eq!(patch["labels"], json!({"kept": "2", "new": "1", "gone": null}));
+    stored = merged(stored, json!({"metadata": patch}));
+    let updated: Machine = read(stored);
+    assert!(!updated.meta.annotations.contains("note") && updated.launch().is_some());
+    assert_eq!(metadata::patch(&updated, &deployment(edit)), None);
+}
+
+#[test]
+fn a_machine_that_has_used_up_the_supported_skew_is_named() {
+    // Joiner's Machine has v1.34.1.
+    for (control_plane, topology, pool, expected) in [
+        ("v1.36.0", "", "default", None),
+        ("v1.37.0", "", "default", Some("v1.37.0")),
+        ("v1.37.0", "", "other", None),
+        ("v1.35.0", "v1.38.2", "default", Some("v1.38.2")),
+        ("", "v1.37.0", "default", Some("v1.37.0")),
+        ("", "", "default", None),
+    ] {
+        let labels = json!({"labels": {keys::CONTROL_PLANE: ""}});
+        let member = read(json!({"metadata": labels, "spec": {"version": control_plane}}));
+        let cluster = read(json!({"spec": {"topology": {"version": topology}}}));
+        let pool = lifecycle_api::Key::new(ApiVersion::V1, pool);
+        let found = drift::outdated(&cluster, [member, machine(json!({}))].iter(), &pool);
+        let names =
+            |it| format!("joiner-u has v1.34.1, and the control plane has or is getting {it}");
+        assert_eq!(found.is_some(), expected.is_some(), "{found:?}");
+        assert!(found.zip(expected).is_none_or(|(found, it)| found.contains(&names(it))));
+    }
+}

@@ -24,7 +24,7 @@ fn annotations_override_the_template_and_bad_ones_are_named() {
         (&[("~taints", "gpu=yes")], Err("write key=value:NoSchedule")),
     ] {
         let it =
-            blueprint(annotated(annotations), json!({})).instance_type(&Cluster::default(), &[]);
+            blueprint(annotated(annotations), json!({})).instance_type(&Cluster::default(), None);
         let found = it.map(|it| {
             let sizes = it.capacity.entries().map(|(name, amount)| format!("{name}={amount} "));
             let first = &it.offerings[0];
@@ -50,8 +50,9 @@ fn a_type_has_the_labels_and_the_lasting_taints_of_its_nodes() {
         [("~labels", "disk=ssd,node.kubernetes.io/instance-type=m5"), ("~taints", "a=b:NoExecute")];
     let patch =
         merged(annotated(&stated), json!({"spec": {"template": {"metadata": {"labels": labels}}}}));
-    let startup = [Taint::new("cni", Effect::NoSchedule)];
-    let it = blueprint(patch, bootstrap).instance_type(&Cluster::default(), &startup).unwrap();
+    let mut pool = pool(Vec::new());
+    pool.template.startup_taints = vec![Taint::new("cni", Effect::NoSchedule)];
+    let it = blueprint(patch, bootstrap).instance_type(&Cluster::default(), Some(&pool)).unwrap();
     let expected = json!({
         "disk": "ssd", "tier": "web", "node-role.kubernetes.io/worker": "",
         "kubernetes.io/arch": "arm64", "kubernetes.io/os": "linux",
@@ -82,6 +83,83 @@ fn failure_domains_are_zones() {
             found.map(|it| format!("{}>{}", it.failure_domain.unwrap_or_default(), it.zone));
         assert_eq!(found.collect::<Vec<_>>().join(" "), expected);
     }
+}
+
+#[test]
+fn a_failure_domain_is_chosen_only_for_a_user_or_a_pod_that_asks() {
+    let (both, none) = (&["zone-a", "zone-b"][..], &[][..]);
+    let listed = annotated(&[("joiner/failure-domains", "zone-a,zone-b")]);
+    // The Cluster's domains, the deployment, and the zones of the pool and of the claim.
+    for (domains, patch, of_pool, of_claim, expected) in [
+        (both, json!({}), Some(none), both, None),
+        (both, json!({}), None, none, None),
+        (both, json!({}), Some(none), &both[..1], Some("zone-a")),
+        (both, json!({}), Some(both), both, Some("zone-a")),
+        (both, json!({}), None, both, Some("zone-a")),
+        (both, listed, Some(none), both, Some("zone-a")),
+        (&both[..1], json!({}), Some(none), none, Some("zone-a")),
+    ] {
+        let domains: Value = domains.iter().map(|it| json!({"name": it})).collect();
+        let cluster = read(json!({"status": {"failureDomains": domains}}));
+        let mut request = request();
+        request.template.pool = of_pool.map(|it| pool(one_of(names::ZONE, it)).into());
+        Arc::make_mut(&mut request.claim.spec).requirements = one_of(names::ZONE, of_claim);
+        let blueprint = blueprint(patch, json!({}));
+        let placement = blueprint.placement_for(&cluster, &request).unwrap().unwrap();
+        let made =
+            clones::machine(VERSION, "m", &blueprint.deployment, &placement, &request).unwrap();
+        assert_eq!(made["spec"]["failureDomain"].as_str(), expected, "{of_pool:?} {of_claim:?}");
+        let launch = read::<Machine>(made).launch().unwrap();
+        assert_eq!(launch.offering.zone, expected.unwrap_or_default());
+        assert!(!launch.labels.keys().any(names::describes_machine), "{:?}", launch.labels);
+    }
+}
+
+#[test]
+fn amd64_is_assumed_unless_the_deployment_or_the_pool_says_otherwise() {
+    let stated = annotated(&[("~labels", "kubernetes.io/arch=arm64")]);
+    for (patch, required, expected) in [
+        (json!({}), &[][..], (Some("amd64"), true)),
+        (json!({}), &["amd64", "arm64"], (Some("amd64"), true)),
+        (json!({}), &["arm64"], (None, false)),
+        (stated, &[], (Some("arm64"), false)),
+    ] {
+        let mut blueprint = blueprint(patch, json!({}));
+        Arc::make_mut(&mut blueprint.infrastructure).status["nodeInfo"].take();
+        let pool = pool(one_of(names::ARCH, required));
+        let it = blueprint.instance_type(&Cluster::default(), Some(&pool)).unwrap();
+        assert_eq!((it.labels.get(names::ARCH), it.is_arch_assumed), expected, "{required:?}");
+    }
+}
+
+#[test]
+fn a_default_price_follows_the_stated_ones() {
+    for (stated, expected) in [("46", "92.000"), ("0", "0.184")] {
+        let double = [("~cpu", "4"), ("~memory", "16Gi")];
+        let named = merged(annotated(&double), json!({"metadata": {"name": "double"}}));
+        let mut types = [annotated(&[("joiner/price", stated)]), named]
+            .map(|it| blueprint(it, json!({})).instance_type(&Cluster::default(), None).unwrap());
+        scale_default_prices(&mut types, |name| name == "small");
+        let [small, double] = types.map(|it| it.offerings[0].price);
+        assert_eq!((small.to_string(), format!("{double:.3}")), (stated.into(), expected.into()));
+    }
+}
+
+#[test]
+fn a_place_is_held_until_the_watch_must_have_shown_its_machine() {
+    let (mut places, start) = (Places::default(), tokio::time::Instant::now());
+    let take = |places: &mut Places, name, watched: &[Machine], minutes| {
+        places.take(("small", 2), name, watched, start + Duration::from_mins(minutes))
+    };
+    let watched = [machine(json!({}))];
+    assert!(take(&mut places, "joiner-u", &[], 0));
+    assert!(take(&mut places, "b", &watched, 0), "a Machine counts once");
+    assert!(!take(&mut places, "c", &[], 1));
+    assert!(take(&mut places, "b", &watched, 1), "a claim keeps its place");
+    places.note(&machine(json!({"metadata": {"deletionTimestamp": NOW}})));
+    assert!(!take(&mut places, "c", &watched, 1));
+    assert!(take(&mut places, "c", &[], 1));
+    assert!(take(&mut places, "d", &watched, 3), "neither b nor c was made");
 }
 
 #[test]
@@ -120,6 +198,14 @@ fn an_offering_is_set_aside_for_a_while_or_until_its_template_changes() {
     {
         assert_eq!(set_aside.has(&launch.offering, source, after(minutes)), expected, "{minutes}");
     }
+
+    let (mut elsewhere, mut unplaced) = (launch.offering.clone(), launch.clone());
+    (elsewhere.zone, unplaced.offering.zone) = ("zone-b".into(), String::new());
+    assert!(!set_aside.has(&elsewhere, &launch.source, NOW));
+    let (unplaced, now) = (json!(unplaced).to_string(), NOW.to_string());
+    set_aside
+        .note(&machine(annotated(&[(keys::NEVER_PROVISIONED, &now), (keys::LAUNCH, &unplaced)])));
+    assert!(set_aside.has(&elsewhere, &launch.source, NOW));
 }
 
 #[test]

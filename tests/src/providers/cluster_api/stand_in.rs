@@ -1,13 +1,15 @@
-//! Plays Cluster API's core and kubeadm bootstrap controllers, and the providers for tests.
+//! Plays Cluster API's core and kubeadm bootstrap controllers, the providers for tests, and a
+//! cloud controller.
 
 use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::api::core::v1::Node;
-use kube::{Api, api::PostParams};
+use k8s_openapi::api::{core::v1::Node, storage::v1::CSINode};
+use kube::{Api, ResourceExt, api::PostParams};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use testbed::cluster_api::{Management, Work, files};
 
+use super::cloud_controller::{self, Cloud};
 use crate::harness::*;
 
 type Outcome = Result<(), Box<dyn std::error::Error + Send + Sync>>;
@@ -18,6 +20,7 @@ const JOIN_FILE: &str = "/run/kubeadm/kubeadm-join-config.yaml";
 pub(super) struct StandIn {
     objects: Management,
     nodes: Api<Node>,
+    csi_nodes: Api<CSINode>,
     started: Arc<Mutex<Vec<String>>>,
 }
 
@@ -27,14 +30,14 @@ impl StandIn {
         workload: kube::Client,
         started: Arc<Mutex<Vec<String>>>,
     ) -> Self {
-        Self { objects, nodes: Api::all(workload), started }
+        Self { objects, nodes: Api::all(workload.clone()), csi_nodes: Api::all(workload), started }
     }
 
     /// Without `plays_core`, it is only the providers. A pass that fails is repeated.
     pub(super) async fn run(self, plays_core: bool, version: &'static str) {
         loop {
             let core = if plays_core { self.core(version).await } else { Ok(()) };
-            for outcome in [core, self.providers().await] {
+            for outcome in [core, self.providers().await, self.cloud().await] {
                 outcome.unwrap_or_else(|error| println!("the stand-in: {error:?}"));
             }
             tokio::time::sleep(Duration::from_millis(200)).await;
@@ -64,6 +67,53 @@ impl StandIn {
                 self.objects.patch("Machine", name(&machine), owned).await?;
             } else if machine["status"]["nodeRef"].is_null() {
                 self.bring_up(&machine).await?;
+            } else {
+                self.sync_labels(&machine).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the Node those of the Machine's labels that are meant for it.
+    async fn sync_labels(&self, machine: &Value) -> Outcome {
+        let Some(stored) = self.nodes.get_opt(name(machine)).await? else { return Ok(()) };
+        let is_synced = |key: &str| key.starts_with("node.cluster.x-k8s.io/");
+        let mut node = stored.clone();
+        node.labels_mut().retain(|key, _| !is_synced(key));
+        let labels = pairs(&machine["metadata"]["labels"]);
+        node.labels_mut().extend(labels.filter(|(key, _)| is_synced(key)));
+        if node != stored {
+            self.nodes.replace(name(machine), &PostParams::default(), &node).await?;
+        }
+        Ok(())
+    }
+
+    /// Labels each new Node of a cloud. Once that is registered, it starts the disk driver there.
+    async fn cloud(&self) -> Outcome {
+        for server in self.objects.list("TestMachine").await? {
+            let (Some(cloud), own) = (Cloud::of(&server["spec"]), name(&server)) else { continue };
+            let Some(machine) = self.objects.get("Machine", own).await? else { continue };
+            let Some(mut node) = self.nodes.get_opt(own).await? else { continue };
+            let domain = machine["spec"]["failureDomain"].as_str();
+            let domain = domain.unwrap_or(cloud.failure_domains()[2]);
+            let taints = node.spec.get_or_insert_default().taints.get_or_insert_default();
+            let topology = cloud.topology(domain);
+            if taints.extract_if(.., |it| it.key == cloud_controller::UNINITIALIZED).count() > 0 {
+                node.labels_mut().extend(pairs(&cloud.labels(domain)));
+                self.nodes.replace(own, &PostParams::default(), &node).await?;
+            } else if taints.is_empty()
+                && self.csi_nodes.get_opt(own).await?.is_none()
+                && pairs(&topology)
+                    .all(|(key, it)| node.labels().get(&key).is_none_or(|own| *own == it))
+            {
+                node.labels_mut().extend(pairs(&topology));
+                self.nodes.replace(own, &PostParams::default(), &node).await?;
+                let keys: Value = pairs(&topology).map(|(key, _)| key).collect();
+                let drivers = [json!({"name": "disks", "nodeID": own, "topologyKeys": keys})];
+                let csi = json!({"metadata": {"name": own}, "spec": {"drivers": drivers}});
+                self.csi_nodes
+                    .create(&PostParams::default(), &serde_json::from_value(csi)?)
+                    .await?;
             }
         }
         Ok(())
@@ -185,6 +235,10 @@ impl StandIn {
     }
 }
 
+fn pairs(map: &Value) -> impl Iterator<Item = (String, String)> {
+    map.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value, "").into()))
+}
+
 /// The Node that a kubelet would register, given this bootstrap data. `joiner-kwok` can run it.
 fn registered(name: &str, spec: &Value, user_data: &Value) -> Value {
     let file = files(user_data).find(|(path, _)| *path == JOIN_FILE);
@@ -195,10 +249,13 @@ fn registered(name: &str, spec: &Value, user_data: &Value) -> Value {
         listed.map_or(&arguments["node-labels"], |it| &it["value"]).as_str().unwrap_or_default();
     let labels = flag.split(',').filter_map(|it| it.split_once('='));
     let labels = labels.chain([("kubernetes.io/os", "linux"), ("kubernetes.io/hostname", name)]);
+    let labels = labels.chain([("kubernetes.io/arch", "amd64")]);
+    let mut taints = items(&join, "/nodeRegistration/taints").to_vec();
+    taints.extend(Cloud::of(spec).map(|_| taint(cloud_controller::UNINITIALIZED)));
     let resources = json!({"cpu": spec["cpu"], "memory": spec["memory"]});
     let node = json!({
         "metadata": {"labels": Value::from_iter(labels), "annotations": {"kwok.x-k8s.io/node": "fake"}},
-        "spec": {"taints": join["nodeRegistration"]["taints"]},
+        "spec": {"taints": taints},
         "status": {"capacity": resources, "allocatable": resources},
     });
     with(booted(name, &format!("test://{name}")), node)

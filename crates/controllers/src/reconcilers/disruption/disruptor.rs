@@ -176,6 +176,8 @@ impl<'a> Disruptor<'a> {
                     checked.map(|it| answers.catalogue = Some(it))
                 }
                 Some(conditions::Action::GetDrift) => {
+                    let mut launch = launch.clone();
+                    launch.may_update = !context.settings.dry_run;
                     let answer = cloud.drift(&launch, claim).await;
                     answer.map(|it| answers.drift = Some((clock::now(), it)))
                 }

@@ -74,7 +74,7 @@ pub(crate) static DEF: ControllerDef = ControllerDef {
         ("storageclasses.storage.k8s.io", &["list"]),
         ("csinodes.storage.k8s.io", &["list"]),
     ],
-    calls: &[Call::InstanceTypes],
+    calls: &[Call::InstanceTypes, Call::Drift],
     flags: &[
         Flag(
             "min-empty-time",

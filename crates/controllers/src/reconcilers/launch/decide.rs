@@ -241,7 +241,11 @@ impl Decider<'_> {
         avoided.extend(avoided_offerings(claim));
         let rank = |it: &Choice<'_>| {
             let is_other = unsettled.as_ref().is_some_and(|id| *id != it.id());
-            (is_other, !avoided.is_empty() && avoided.contains(&it.id()))
+            // A machine whose zone was left to the cloud has failed for every zone.
+            let in_any_zone =
+                || OfferingId::new(&it.instance_type.name, "", &it.offering.capacity_type);
+            let is_avoided = || avoided.contains(&it.id()) || avoided.contains(&in_any_zone());
+            (is_other, !avoided.is_empty() && is_avoided())
         };
         let choice = suitable.into_iter().filter(is_open).min_by_key(rank);
         let Some(choice) = choice.filter(|_| failed.len() < MAX_OFFERINGS) else {

@@ -146,6 +146,10 @@ fn a_new_claim_gets_the_cheapest_offering_that_has_not_failed() {
             Case::new(avoiding(json!([spot_small("zone-a"), spot_small("zone-b")]))),
             "Create(on-demand small in zone-a) SaveLaunch",
         ),
+        (
+            Case::new(avoiding(json!([spot_small("")]))),
+            "Create(on-demand small in zone-a) SaveLaunch",
+        ),
         (Case::new(avoiding(all.clone())), &format!("{CHEAPEST} SaveLaunch")),
         (Case::new(avoiding("no array".into())), &format!("{CHEAPEST} SaveLaunch")),
         (Case::new(annotated(keys::UNAVAILABLE, all)), r#"DeleteClaim("insufficient_capacity")"#),

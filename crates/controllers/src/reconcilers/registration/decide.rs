@@ -8,7 +8,7 @@ use lifecycle_core::{Condition, ConditionStatus, merge, text};
 
 use super::initialization;
 use crate::{
-    rules::launch::tried_offering,
+    rules::launch::{label_node, tried_offering},
     runtime::{Decision, Event, Snapshot},
 };
 
@@ -151,10 +151,7 @@ fn join(claim: &Claim, node: &mut Node) {
     if claim.link().is_some() {
         return;
     }
-    let is_progress = |key: &str| key == keys::REGISTERED || key == keys::INITIALIZED;
-    node.meta
-        .labels
-        .overlay(&claim.meta.labels.iter().filter(|(key, _)| !is_progress(key)).collect());
+    label_node(&mut node.meta.labels, claim);
     let is_shared = |key: &str| !key.starts_with(keys::OWN_PREFIX) || key == keys::LAUNCHED_FOR;
     node.meta
         .annotations

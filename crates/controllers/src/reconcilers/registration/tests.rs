@@ -57,6 +57,18 @@ fn what_is_copied_depends_on_the_link_and_the_nodes_labels() {
 }
 
 #[test]
+fn what_the_cloud_or_the_kubelet_has_labelled_is_not_overwritten() {
+    use lifecycle_core::names::{ARCH, INSTANCE_TYPE, OS, ZONE};
+    let own = json!({ZONE: "eastus-1", INSTANCE_TYPE: "D2s_v3", ARCH: "arm64"});
+    let node = new_node("a", json!({"metadata": {"labels": own}}));
+    let fixture = Fixture::new([claim_at(Stage::Launched, "a", json!({})), node]);
+    let (claim, node) = reconcile(&fixture, &Hooks::Done);
+    let found = [ZONE, INSTANCE_TYPE, ARCH, OS].map(|key| node.meta.labels.get(key).unwrap());
+    assert_eq!(found, ["eastus-1", "D2s_v3", "arm64", "linux"]);
+    assert_eq!(claim.meta.labels.get(ZONE), Some("zone-a"));
+}
+
+#[test]
 fn a_claim_without_exactly_one_node_says_why() {
     let two = [Arc::new(old_node(json!({}))), Arc::new(old_node(json!({})))];
     for (is_launched, nodes, reason) in [

@@ -25,6 +25,7 @@ use crate::{
     supply::{
         Purpose,
         problems::{self, Problem},
+        zones::{OBSERVED_ZONES, ObservedZones},
     },
 };
 
@@ -120,6 +121,7 @@ impl<'a> Pools<'a> {
         if let Some((reason, problem)) = &unusable {
             events.publish(Event::warning(&stored, reason, problem));
         }
+        let learnt = self.learn_zones(&stored).await;
         let revision = catalogues.revision();
         let is_ready = |it: &Pool| {
             [Pool::VALID, Pool::CLASS_READY].map(|kind| it.status.conditions.is_true(kind))
@@ -140,7 +142,20 @@ impl<'a> Pools<'a> {
             api.update_pool_status(&stored, &wanted).await?;
         }
         self.billing.store(self.context, &key).await?;
-        Ok(Requeue::After(REFRESH))
+        learnt.map(|()| Requeue::After(REFRESH))
+    }
+
+    async fn learn_zones(&self, pool: &Pool) -> Result<(), Error> {
+        let changed = self.context.snapshot(|at| {
+            let listed = self.context.catalogues.listing(at.view, pool)?.listed;
+            let wanted = ObservedZones::updated(at.view, pool, &listed);
+            (wanted != ObservedZones::of(at.view, pool)).then_some(wanted)
+        });
+        let Some(wanted) = changed else { return Ok(()) };
+        let wanted = Some(wanted).filter(|it| !it.is_empty());
+        let stored = self.context.store(&pool.key(), &OBSERVED_ZONES, wanted).await;
+        self.batcher.open();
+        stored
     }
 
     /// The pool with the conditions that need no answer of the provider.
@@ -176,7 +191,9 @@ impl<'a> Pools<'a> {
         };
         report(&mut wanted, TYPES_AVAILABLE, unusable.or_else(sold_out), at.now);
         let Some(listing) = listing else { return wanted };
+        let skew = listing.listed.version_skew().map(|it| ("KubeletsTooOld", it.to_owned()));
         for (kind, problem) in [
+            (VERSIONS_SUPPORTED, skew),
             (TYPES_MATCH_NODES, conditions::mismatch(at.view, stored, &listing.corrected.expected)),
             (REQUIREMENTS_DEFINED, conditions::undefined_labels(stored, &listing.listed)),
         ] {
