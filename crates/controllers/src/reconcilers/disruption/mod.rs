@@ -82,7 +82,7 @@ pub(crate) static DEF: ControllerDef = ControllerDef {
         ("pools/status", &["patch"]),
         ("nodes", &["get", "patch"]),
     ],
-    calls: &[Call::InstanceTypes],
+    calls: &[Call::InstanceTypes, Call::Drift],
     flags: &[
         Flag(
             "min-empty-time",
