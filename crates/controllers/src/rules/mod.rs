@@ -21,6 +21,7 @@ pub(crate) mod pause;
 pub(crate) mod planned_pods;
 pub(crate) mod pool_conditions;
 pub(crate) mod replacement;
+pub(crate) mod roll;
 pub(crate) mod steering;
 pub(crate) mod template_metadata;
 pub(crate) mod volumes;

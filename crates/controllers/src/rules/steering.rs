@@ -6,18 +6,11 @@
 
 use std::time::Duration;
 
-use cluster_state::View;
-use jiff::Timestamp;
-use lifecycle_api::{DisruptionReason, Node, Pool, keys};
+use lifecycle_api::{Node, keys};
 use lifecycle_core::{Effect, Taint, merge};
-
-use super::{blockers, replacement::needs_replacement};
-use crate::runtime::time_left;
 
 /// Registration ends a hold after this long, because provisioning may not be running.
 pub(crate) const LONGEST_HOLD: Duration = Duration::from_mins(5);
-/// A roll whose commands are all older than this has stalled, and closes no node.
-const ROLL_STALLS_AFTER: Duration = Duration::from_mins(15);
 
 pub(crate) fn candidate_taint() -> Taint {
     Taint::new(keys::DISRUPTION_CANDIDATE, Effect::NoSchedule)
@@ -64,31 +57,4 @@ pub(crate) fn open(node: &mut Node) {
         node.unschedulable = false;
         node.taints.retain(|it| it.key != keys::UNSCHEDULABLE);
     }
-}
-
-pub(crate) fn is_roll(reason: DisruptionReason) -> bool {
-    matches!(reason, DisruptionReason::Drifted | DisruptionReason::Expired)
-}
-
-/// Whether the pool is replacing its drifted or expired nodes now.
-pub(crate) fn is_rolling(view: &View, pool: &Pool, now: Timestamp) -> bool {
-    let mut commands = view.claims_in(&pool.key()).filter_map(|it| it.disruption());
-    commands.any(|it| is_roll(it.reason) && time_left(it.since, ROLL_STALLS_AFTER, now).is_some())
-}
-
-/// The Nodes that a roll of `pool` has yet to reach.
-pub(crate) fn next_in_roll<'a>(
-    view: &'a View,
-    pool: &Pool,
-    now: Timestamp,
-) -> impl Iterator<Item = &'a str> {
-    let due = view.claims_in(&pool.key()).filter(|it| needs_replacement(it) && !it.is_leaving());
-    due.filter_map(move |claim| {
-        let reason = DisruptionReason::Drifted;
-        let node = super::only_node(view, claim)?;
-        let pods = view.pods_on(&node.meta.name);
-        blockers::protection(view, claim, node, pods, reason, now)
-            .is_none()
-            .then_some(&*node.meta.name)
-    })
 }

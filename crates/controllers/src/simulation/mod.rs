@@ -19,7 +19,7 @@ use crate::{
     rules::{
         planned_pods::{outcome_pending, undeclared_taints},
         replacement::goes_regardless,
-        steering::{is_rolling, next_in_roll},
+        roll::{is_rolling, next_in_roll},
     },
     runtime::{Snapshot, time_left},
     supply::Supply,

@@ -4,6 +4,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use cluster_state::Kind;
+use futures::future::join_all;
 use lifecycle_api::{ApiVersion, DisruptionReason, Key};
 use lifecycle_core::Patch;
 use tokio::time::Instant;
@@ -17,7 +18,7 @@ use super::{
 use crate::{
     Error,
     hash::HashMap,
-    rules::steering::is_roll,
+    rules::roll::is_roll,
     runtime::{Requeue, Snapshot, report},
     simulation::{Demand, Simulation},
     supply::Supply,
@@ -29,6 +30,8 @@ const RECHECK: Duration = Duration::from_secs(2);
 /// [`MAX_RECHECK`].
 const DUTY: u32 = 50;
 const MAX_RECHECK: Duration = Duration::from_secs(10);
+/// Rolls and nominations end without a watch event.
+const TAINT_RECHECK: Duration = Duration::from_secs(5);
 
 impl Disruptor<'_> {
     pub(super) async fn pass(&self) -> Result<Requeue, Error> {
@@ -150,5 +153,29 @@ impl Disruptor<'_> {
             tracing::info!(claim = stored.meta.name, ?reason, "chose a node for disruption");
         }
         Ok(())
+    }
+
+    /// `rolling` has the pools whose roll is about to get a command. A taint that is missing only
+    /// moves a pod twice, so a failure holds nothing up.
+    pub(super) async fn close_candidates(&self, rolling: BTreeSet<Key>) {
+        if let Err(error) = self.taint_candidates(rolling).await {
+            report("disruption", &PASS, &error);
+        }
+        self.taints.after(PASS, Duration::from_secs(1));
+    }
+
+    pub(super) async fn taint_candidates(&self, rolling: BTreeSet<Key>) -> Result<Requeue, Error> {
+        let (context, candidates) = (self.context, &mut *self.candidates.lock().await);
+        if context.settings.dry_run {
+            return Ok(Requeue::Never);
+        }
+        let changes = context.snapshot(|at| {
+            candidates.rolling.extend(rolling.into_iter().map(|it| (it, at.now)));
+            candidates.changes(at)
+        });
+        let has_work = !candidates.rolling.is_empty() || !candidates.of_consolidation.is_empty();
+        let writes = changes.iter().map(|(stored, node)| context.api.update_node(stored, node));
+        join_all(writes).await.into_iter().try_for_each(|it| it.map(drop))?;
+        Ok(if has_work { Requeue::After(TAINT_RECHECK) } else { Requeue::Never })
     }
 }

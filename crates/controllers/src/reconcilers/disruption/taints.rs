@@ -1,24 +1,20 @@
 //! Closes the nodes that are about to go, so that no evicted pod lands on one and moves twice.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use futures::future::join_all;
 use jiff::Timestamp;
 use lifecycle_api::{Key, Node, keys};
 
-use super::disruptor::{Disruptor, PASS};
 use crate::{
-    Error,
     hash::{HashMap, HashSet},
     rules::{
         blockers, controls,
-        steering::{candidate_taint, is_candidate_taint, is_rolling, next_in_roll},
+        roll::{is_rolling, next_in_roll},
+        steering::{candidate_taint, is_candidate_taint},
     },
-    runtime::{Requeue, Snapshot, report, time_left},
+    runtime::{Snapshot, time_left},
 };
 
-/// Rolls and nominations end without a watch event.
-const RECHECK: Duration = Duration::from_secs(5);
 /// A roll keeps its nodes closed from one command to the next.
 const BETWEEN_COMMANDS: Duration = Duration::from_secs(20);
 
@@ -59,31 +55,5 @@ impl Candidates {
             })
         });
         changes.collect()
-    }
-}
-
-impl Disruptor<'_> {
-    /// `rolling` has the pools whose roll is about to get a command. A taint that is missing only
-    /// moves a pod twice, so a failure holds nothing up.
-    pub(super) async fn close_candidates(&self, rolling: BTreeSet<Key>) {
-        if let Err(error) = self.taint_candidates(rolling).await {
-            report("disruption", &PASS, &error);
-        }
-        self.taints.after(PASS, Duration::from_secs(1));
-    }
-
-    pub(super) async fn taint_candidates(&self, rolling: BTreeSet<Key>) -> Result<Requeue, Error> {
-        let (context, candidates) = (self.context, &mut *self.candidates.lock().await);
-        if context.settings.dry_run {
-            return Ok(Requeue::Never);
-        }
-        let changes = context.snapshot(|at| {
-            candidates.rolling.extend(rolling.into_iter().map(|it| (it, at.now)));
-            candidates.changes(at)
-        });
-        let has_work = !candidates.rolling.is_empty() || !candidates.of_consolidation.is_empty();
-        let writes = changes.iter().map(|(stored, node)| context.api.update_node(stored, node));
-        join_all(writes).await.into_iter().try_for_each(|it| it.map(drop))?;
-        Ok(if has_work { Requeue::After(RECHECK) } else { Requeue::Never })
     }
 }

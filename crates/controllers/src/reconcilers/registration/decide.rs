@@ -8,7 +8,11 @@ use lifecycle_core::{Condition, ConditionStatus, merge, text};
 
 use super::initialization;
 use crate::{
-    rules::{launch::{label_node, tried_offering}, planned_pods::outcome_pending, steering},
+    rules::{
+        launch::{label_node, tried_offering},
+        planned_pods::outcome_pending,
+        steering,
+    },
     runtime::{Decision, Event, Snapshot},
 };
 
