@@ -7,7 +7,7 @@ mode: single
 # The controllers to run, such as [registration, counter]. Empty means all that suit the provider.
 controllers: []
 
-# Flags without their dashes, such as {gc-interval: 5m, node-repair: true}. Each goes to the
+# Flags without their dashes, such as {gc-interval: 5m, node-repair: false}. Each goes to the
 # processes that take it. docs/reference.md lists them.
 flags:
   log-format: json

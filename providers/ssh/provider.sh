@@ -313,7 +313,8 @@ update_lent() {
 
 case ${1:-} in
 info)
-  echo '{"name": "ssh", "providerIDPrefix": "ssh://", "idempotent": true, "repairPolicies": [
+  echo '{"name": "ssh", "providerIDPrefix": "ssh://", "idempotent": true,
+    "deleteStopsMachine": false, "repairPolicies": [
     {"conditionType": "Ready", "conditionStatus": "False", "tolerationDuration": "10m"},
     {"conditionType": "Ready", "conditionStatus": "Unknown", "tolerationDuration": "10m"}]}'
   exit

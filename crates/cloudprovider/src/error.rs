@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use lifecycle_api::OfferingId;
+
 /// A provider's failure. The controllers act on the variant, so it must be certain: when in
 /// doubt, answer [`Error::Other`].
 #[derive(Debug, thiserror::Error)]
@@ -13,6 +15,13 @@ pub enum Error {
     /// Nothing was created, because this offering has run out. Another is tried.
     #[error("insufficient capacity: {0}")]
     InsufficientCapacity(String),
+    /// Nothing was created, because more than this offering has run out, as when a quota is used
+    /// up. An offering outside the scope is tried.
+    #[error("insufficient capacity: {1}")]
+    Shortage(ShortageScope, String),
+    /// Nothing was created, because the cloud has refused the request. It is repeated later.
+    #[error("the request was refused: {0}")]
+    Refused(String),
     /// Nothing was created, because the node class cannot be used.
     #[error("the node class is not ready: {0}")]
     ClassNotReady(String),
@@ -26,6 +35,29 @@ pub enum Error {
     /// Anything else. The outcome of the call is unknown.
     #[error(transparent)]
     Other(Box<dyn std::error::Error + Send + Sync>),
+}
+
+/// What has run out together with the requested offering. Each is of that offering's capacity type.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize)]
+#[non_exhaustive]
+pub enum ShortageScope {
+    /// All offerings.
+    CapacityType,
+    /// The offerings in its zone.
+    Zone,
+    /// The types that have the same name up to the first `.` or `-`.
+    Family,
+}
+
+impl ShortageScope {
+    /// The ID that stands for all that has run out together with `offering`.
+    pub fn around(self, offering: &OfferingId) -> OfferingId {
+        match self {
+            Self::CapacityType => offering.whole_capacity_type(),
+            Self::Zone => offering.whole_zone(),
+            Self::Family => offering.whole_family(),
+        }
+    }
 }
 
 impl Error {

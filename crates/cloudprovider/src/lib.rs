@@ -56,7 +56,7 @@ pub mod testing;
 pub mod validate;
 
 pub use async_trait::async_trait;
-pub use error::Error;
+pub use error::{Error, ShortageScope};
 pub use grant::{Call, Grant, Reach};
 pub use groups::{NodeGroup, NodeGroups};
 pub use instance::{ClusterCheck, DeleteReason, Instance, InstanceRef, InstanceState};

@@ -47,10 +47,10 @@ impl Metered {
         if let Err(error) = &result {
             let name = match error {
                 Error::NotFound => "NodeClaimNotFoundError",
-                Error::InsufficientCapacity(_) => "InsufficientCapacityError",
+                Error::InsufficientCapacity(_) | Error::Shortage(..) => "InsufficientCapacityError",
                 Error::ClassNotReady(_) => "NodeClassNotReadyError",
                 Error::Throttled { .. } => "ThrottledError",
-                Error::Other(_) => "",
+                Error::Refused(_) | Error::Other(_) => "",
             };
             labels.push(metrics::Label::new("error", name));
             metrics::counter!(ERRORS, labels).increment(1);

@@ -92,6 +92,9 @@ pub struct ProviderInfo {
     pub max_concurrent_calls: Option<usize>,
     /// The Node conditions that call for a replacement.
     pub repair_policies: Vec<RepairPolicy>,
+    /// Whether a machine has surely stopped once delete says that it is gone. If not, its pods may
+    /// still run, so nodes are repaired only where a user asks for that.
+    pub delete_stops_machine: bool,
     /// Whether it implements [`CloudProvider::interruptions`].
     pub reports_interruptions: bool,
 }
@@ -109,6 +112,7 @@ impl ProviderInfo {
             call_timeout: Duration::from_mins(2),
             max_concurrent_calls: None,
             repair_policies: Vec::new(),
+            delete_stops_machine: true,
             reports_interruptions: false,
         }
     }

@@ -39,7 +39,7 @@ pub(crate) struct ExplainArgs {
     /// The controllers' value, if it is not the default
     #[arg(long, env, value_name = "DURATION", value_parser = parse_duration)]
     registration_timeout: Option<Duration>,
-    /// The controllers' value, if it is not off
+    /// The controllers' value, if it is not the default
     #[arg(long, env, value_name = "DURATION")]
     initialization_timeout: Option<String>,
     #[command(flatten)]
@@ -88,8 +88,10 @@ pub(crate) async fn explain(args: ExplainArgs) -> Result<()> {
     settings.launch_timeout = args.launch_timeout.unwrap_or(settings.launch_timeout);
     settings.registration_timeout =
         args.registration_timeout.unwrap_or(settings.registration_timeout);
-    let initialization = args.initialization_timeout.filter(|text| text != "off");
-    settings.initialization_timeout = initialization.as_deref().map(parse_duration).transpose()?;
+    if let Some(text) = args.initialization_timeout {
+        settings.initialization_timeout =
+            (text != "off").then(|| parse_duration(&text)).transpose()?;
+    }
 
     let client = args.connection.connect().await?;
     let namespace = args.namespace.unwrap_or_else(|| client.default_namespace().into());

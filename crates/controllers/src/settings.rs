@@ -68,6 +68,9 @@ pub struct Settings {
     pub missing_type_timeout: Duration,
     /// Whether unhealthy nodes are replaced.
     pub node_repair: bool,
+    /// Whether that includes a provider whose delete may leave the machine running. Asking for
+    /// repair by its flag or its feature gate sets this.
+    pub repair_without_proof: bool,
     /// How long a node may be unhealthy; as the provider says if `None`.
     pub repair_toleration: Option<Duration>,
     /// How often a provider that reports interruptions is asked for them.
@@ -89,7 +92,7 @@ impl Default for Settings {
             lease_duration: Duration::from_secs(15),
             launch_timeout: Duration::from_mins(5),
             registration_timeout: Duration::from_mins(15),
-            initialization_timeout: None,
+            initialization_timeout: Some(Duration::from_mins(30)),
             gc_interval: Duration::from_mins(2),
             gc_grace: Duration::from_secs(10),
             min_drain_time: Duration::from_secs(5),
@@ -110,7 +113,8 @@ impl Default for Settings {
             replacement_timeout: Duration::from_mins(10),
             instance_type_grace: Duration::from_hours(1),
             missing_type_timeout: Duration::from_mins(10),
-            node_repair: false,
+            node_repair: true,
+            repair_without_proof: false,
             repair_toleration: None,
             interruption_interval: Duration::from_secs(5),
             dry_run: false,

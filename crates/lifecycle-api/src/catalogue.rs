@@ -96,6 +96,33 @@ impl OfferingId {
             [instance_type, zone, capacity_type].map(Into::into);
         Self { instance_type, zone, capacity_type }
     }
+
+    /// Stands for every offering of its capacity type.
+    pub fn whole_capacity_type(&self) -> Self {
+        Self::new("*", "*", &self.capacity_type)
+    }
+
+    /// Stands for every offering of its capacity type in its zone.
+    pub fn whole_zone(&self) -> Self {
+        Self::new("*", &self.zone, &self.capacity_type)
+    }
+
+    /// Stands for every offering of its capacity type whose type has the same name up to the first
+    /// `.` or `-`, such as `m5` or `n2`.
+    pub fn whole_family(&self) -> Self {
+        let family = self.instance_type.split(['.', '-']).next().unwrap_or_default();
+        Self::new(&format!("{family}.*"), "*", &self.capacity_type)
+    }
+
+    /// The IDs that stand for this offering among others.
+    pub fn scopes(&self) -> [Self; 3] {
+        [self.whole_family(), self.whole_zone(), self.whole_capacity_type()]
+    }
+
+    /// Whether `ids` has this offering, or one of its [scopes](Self::scopes).
+    pub fn is_among(&self, ids: &std::collections::BTreeSet<Self>) -> bool {
+        !ids.is_empty() && (ids.contains(self) || self.scopes().iter().any(|it| ids.contains(it)))
+    }
 }
 
 impl fmt::Display for OfferingId {

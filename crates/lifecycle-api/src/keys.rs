@@ -63,6 +63,8 @@ pub const LISTED_CAPACITY: &str = "joiner/listed-capacity";
 pub const AVOID_OFFERINGS: &str = "joiner/avoid-offerings";
 /// Claim annotation: the pods that it was made for, until it is known whether they can run on it.
 pub const PLANNED_PODS: &str = "joiner/planned-pods";
+/// Claim annotation: the workloads of its planned pods.
+pub const PLANNED_WORKLOADS: &str = "joiner/planned-workloads";
 /// On a claim: how many pods of each CapacityBuffer its node keeps room for, as JSON.
 pub const BUFFER_ROOM: &str = "joiner/buffer-room";
 /// Pool record: how long it and the pods of its failed claims must wait, as JSON.

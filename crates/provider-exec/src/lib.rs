@@ -172,7 +172,7 @@ impl CloudProvider for Exec {
 
     async fn create(&self, request: &CreateRequest) -> Result<Instance, Error> {
         let result = self.find_or_create(request).await;
-        if matches!(result, Err(Error::InsufficientCapacity(_))) {
+        if matches!(result, Err(Error::InsufficientCapacity(_) | Error::Shortage(..))) {
             self.catalogues.lock().clear();
         }
         result

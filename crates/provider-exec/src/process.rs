@@ -240,7 +240,13 @@ fn typed_error(verb: Verb, status: ExitStatus, stdout: &[u8], stderr: &str) -> O
     let reason = if stderr.is_empty() { "the script gave no reason" } else { stderr }.into();
     match (reply["error"].as_str()?, verb) {
         ("NotFound", Verb::Get | Verb::Delete) => Some(Error::NotFound),
-        ("InsufficientCapacity", Verb::Create) => Some(Error::InsufficientCapacity(reason)),
+        ("InsufficientCapacity", Verb::Create) => {
+            Some(match serde_json::from_value(reply["scope"].clone()) {
+                Ok(scope) => Error::Shortage(scope, reason),
+                Err(_) => Error::InsufficientCapacity(reason),
+            })
+        }
+        ("Refused", Verb::Create) => Some(Error::Refused(reason)),
         ("NodeClassNotReady", Verb::Create | Verb::InstanceTypes) => {
             Some(Error::ClassNotReady(reason))
         }

@@ -27,6 +27,7 @@ pub(crate) struct Info {
     idempotent: Option<bool>,
     interruptions: Option<bool>,
     repair_policies: Option<Vec<Repair>>,
+    delete_stops_machine: Option<bool>,
     zone_keys: Option<Vec<String>>,
 }
 
@@ -44,6 +45,7 @@ pub(crate) fn info(reply: Info) -> Result<(ProviderInfo, Vec<String>), String> {
     let mut info = ProviderInfo::new(&reply.name, &reply.prefix, kind).with_class_objects();
     info.idempotent = reply.idempotent.unwrap_or(false);
     info.reports_interruptions = reply.interruptions.unwrap_or(false);
+    info.delete_stops_machine = reply.delete_stops_machine.unwrap_or(true);
     for (at, repair) in reply.repair_policies.into_iter().flatten().enumerate() {
         let toleration = parse_duration(&repair.toleration_duration)
             .map_err(|error| format!("repairPolicies[{at}].tolerationDuration: {error}"))?;

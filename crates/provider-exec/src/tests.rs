@@ -204,6 +204,11 @@ async fn a_typed_error_counts_only_where_it_makes_sense() {
     fixture.run(r#"echo '{"error": "InsufficientCapacity"}'; echo sold out >&2; exit 1"#);
     let refusal = exec.create(&request()).await;
     assert!(matches!(refusal, Err(Error::InsufficientCapacity(why)) if why == "sold out"));
+    fixture.reply(json!({"error": "InsufficientCapacity", "scope": "Zone"}), 1);
+    let refusal = exec.create(&request()).await;
+    assert!(matches!(refusal, Err(Error::Shortage(cloudprovider::ShortageScope::Zone, _))));
+    fixture.reply(json!({"error": "Refused"}), 1);
+    assert!(matches!(exec.create(&request()).await, Err(Error::Refused(_))));
     fixture.reply(json!({"error": "NodeClassNotReady"}), 1);
     assert!(matches!(exec.create(&request()).await, Err(Error::ClassNotReady(_))));
 }

@@ -1,6 +1,6 @@
 //! Nothing healthy is removed without a reason that can be seen from outside.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use crate::{
@@ -15,6 +15,9 @@ use crate::{
 };
 
 const EXPIRY: &str = "expiry";
+const INITIALIZATION_TIMEOUT: SignedDuration = SignedDuration::from_mins(30);
+/// No run repairs a node sooner.
+const REPAIR_TOLERATION: SignedDuration = SignedDuration::from_mins(8);
 
 fn created(claim: &Value) -> Timestamp {
     claim.text("/metadata/creationTimestamp").parse().unwrap_or_default()
@@ -68,6 +71,9 @@ impl Checker {
         };
         let is_ready = self.objects.get(Kind::Node, name).is_some_and(|node| node.is("Ready"));
         let is_overdue = created(&tracked.claim) + self.terms.registration_timeout <= self.now;
+        let has_lived = |time| created(&tracked.claim) + time <= self.now;
+        let is_repaired = self.terms.repairs && !is_ready && has_lived(REPAIR_TOLERATION);
+        let is_stuck = !is_initialized(&tracked.claim) && has_lived(INITIALIZATION_TIMEOUT);
         // Every reply about the machine was lost, so its Node was never opened to pods.
         let is_unknown = tracked.claim.text("/status/providerID").is_empty()
             && self.objects.pods_on(name).next().is_none()
@@ -80,6 +86,8 @@ impl Checker {
         (versions.find_map(|pool| self.policy(tracked, name, machine, pool)))
             .or(notice.map(|_| "interruption"))
             .or((!is_ready && is_overdue).then_some("not Ready"))
+            .or(is_repaired.then_some("repair"))
+            .or(is_stuck.then_some("initialization timeout"))
             .or(is_unknown.then_some("launch timeout"))
     }
 
@@ -105,6 +113,10 @@ impl Checker {
         let is_requested = node_object.is_some_and(|it| it.annotation("joiner/replace").is_some());
         let has_drifted = has_old_image || is_requested || is_outdated(claim, pool);
         let has_expired = is_expired(claim, pool, self.now);
+        let is_forceful = claim["kind"] != "Machine" && pool.annotation("joiner/expiry").is_none();
+        // A forceful expiry is forestalled within the budgets, in the second half of the life.
+        let life = claim.duration("/spec/expireAfter").filter(|_| is_forceful);
+        let expires_soon = life.is_some_and(|it| created(claim) + it / 2 <= self.now);
         let is_paused = self.pauses.get(pool.name());
 
         let is_unused =
@@ -119,6 +131,7 @@ impl Checker {
                 });
             if has_drifted
                 || has_expired
+                || expires_soon
                 || machine.was_tainted
                 || machine.is_short
                 || is_called_off
@@ -134,12 +147,12 @@ impl Checker {
         }
         // An unmarked disruption would escape the budgets.
         let is_marked = claim.annotation(DISRUPTION_MARK).is_some();
-        let is_forceful = claim["kind"] != "Machine" && pool.annotation("joiner/expiry").is_none();
         let is_over_limit = || {
             pool.annotation("joiner/enforce-limits").is_some()
                 && self.exceeded(pool, None).is_some()
         };
-        if has_expired && (is_marked || is_forceful) {
+        let mark = claim.annotation(DISRUPTION_MARK).unwrap_or_default();
+        if has_expired && (is_marked || is_forceful) || expires_soon && mark.contains("Expired") {
             Some(EXPIRY)
         } else if is_marked && has_drifted {
             Some("drift")

@@ -40,7 +40,6 @@ impl Scenario for UnhealthyNode {
     async fn prepare(site: &mut Site) -> Self {
         let policy = RepairPolicy::new("Ready", ConditionStatus::False, Duration::from_secs(1));
         site.describe_cloud(|info| info.repair_policies = vec![policy]);
-        site.settings.node_repair = true;
         let _joiner = start_unobserved(site, &[Launch, Registration]).await;
         let (name, _) = site.machine("a", json!({})).await;
         let pod = site.run_pod("web", &name, json!({})).await;

@@ -10,10 +10,10 @@ use testbed::Verb;
 use crate::harness::{site::*, *};
 
 #[tokio::test(start_paused = true)]
-async fn repair_is_off_by_default_and_stops_when_too_many_nodes_are_unhealthy() {
+async fn repair_needs_proof_by_default_and_stops_when_too_many_nodes_are_unhealthy() {
     simulate_both_versions(async |mut site| {
         let policy = RepairPolicy::new("Ready", ConditionStatus::False, Duration::from_hours(1));
-        site.describe_cloud(|info| info.repair_policies = vec![policy]);
+        site.describe_cloud(|info| (info.repair_policies, info.delete_stops_machine) = (vec![policy], false));
         site.settings.repair_toleration = Some(Duration::from_secs(1));
         let joiner = site.start_all().await;
         let mut names = Vec::new();
@@ -30,7 +30,7 @@ async fn repair_is_off_by_default_and_stops_when_too_many_nodes_are_unhealthy() 
 
         drop(joiner);
         site.patch("nodes", &format!("{}/status", names[1]), &unhealthy).await;
-        site.settings.node_repair = true;
+        site.settings.repair_without_proof = true;
         let joiner = site.start_all().await;
         site.wait_said(&names[0], "NodeRepairBlocked", "2 of 3 nodes").await;
         site.assert_nothing_deleted();
@@ -48,10 +48,9 @@ const DEADLINE: &str = "karpenter.sh/nodeclaim-termination-timestamp";
 
 #[tokio::test]
 async fn repair_gets_the_node_by_name_deletes_first_and_repeats_a_lost_deadline() {
-    let mut site = Site::new(&bare_world().await, V1, "lost").await;
+    let site = Site::new(&bare_world().await, V1, "lost").await;
     let policy = RepairPolicy::new("Ready", ConditionStatus::False, Duration::from_secs(1));
     site.describe_cloud(|info| info.repair_policies = vec![policy]);
-    site.settings.node_repair = true;
     let joiner = site.start().await;
     let (name, _) = site.machine("a", json!({})).await;
     drop(joiner);

@@ -156,7 +156,9 @@ impl Caller {
             let made = futures::future::join_all((0..calls).map(|_| self.create(&request))).await;
             match made.into_iter().collect() {
                 Ok(made) => return Ok((request, made)),
-                Err(error @ Error::InsufficientCapacity(_)) => shortage = error,
+                Err(error @ (Error::InsufficientCapacity(_) | Error::Shortage(..))) => {
+                    shortage = error
+                }
                 Err(error) => return Err(error),
             }
         }

@@ -166,7 +166,7 @@ impl Run {
         ensure(listed.len() < 2, "a second create answered with the first, but made another")?;
 
         let (second, made) = match caller.launch(1 + usize::from(caller.info.idempotent)).await {
-            Err(Error::InsufficientCapacity(_)) => return Ok(()),
+            Err(Error::InsufficientCapacity(_) | Error::Shortage(..)) => return Ok(()),
             result => result.map_err(failed("create for a second claim"))?,
         };
         let listed = caller.listed(&second.claim.meta.uid).await.unwrap_or_default();

@@ -13,7 +13,7 @@ pub(super) const FLAGS: [Flag; 3] = [
     Flag(
         "feature-gates",
         Field::Gates,
-        "Karpenter's feature gates: NodeRepair and SpotToSpotConsolidation are off, and CapacityBuffer, NodeOverlay, ReservedCapacity and StaticCapacity are on",
+        "Karpenter's feature gates: SpotToSpotConsolidation is off, and CapacityBuffer, NodeOverlay, NodeRepair, ReservedCapacity and StaticCapacity are on",
     ),
     Flag(
         "preference-policy",
@@ -75,16 +75,15 @@ impl Gates {
             .map(Self)
     }
 
-    /// `--node-repair` holds even beside Karpenter's usual `NodeRepair=false`.
     pub(super) fn apply(&self, settings: &mut Settings) {
-        let has_repair_flag = settings.node_repair;
         for (name, is_on) in &self.0 {
             GATES
                 .iter()
                 .filter(|(known, _)| known == name)
                 .for_each(|(_, gate)| *gate(settings) = *is_on);
         }
-        settings.node_repair |= has_repair_flag;
+        let is_named = self.0.iter().any(|(name, _)| name == "NodeRepair");
+        settings.repair_without_proof = is_named && settings.node_repair;
     }
 }
 
@@ -132,7 +131,11 @@ mod tests {
     fn gates_that_are_not_named_keep_their_defaults() {
         let usual = "CapacityBuffer NodeOverlay ReservedCapacity StaticCapacity";
         for (line, expected) in [
-            ("--feature-gates=", usual),
+            (
+                "--feature-gates=",
+                "CapacityBuffer NodeOverlay NodeRepair ReservedCapacity StaticCapacity",
+            ),
+            ("--node-repair=false", usual),
             ("--feature-gates=NodeRepair=true,NodeRepair=f,Other=1", usual),
             (
                 "--feature-gates| NodeRepair = True,NodeOverlay=false,CapacityBuffer=0,",
@@ -171,5 +174,11 @@ mod tests {
         );
         assert!(read("--min-values-policy=BestEffort").unwrap().0.relaxes_min_values);
         assert!(read("--min-values-policy=Loose").is_err());
+    }
+
+    #[test]
+    fn repair_needs_no_proof_only_if_it_is_asked_for() {
+        let lines = ["--feature-gates=", "--node-repair", "--feature-gates=NodeRepair=true"];
+        assert_eq!(lines.map(|it| read(it).unwrap().0.repair_without_proof), [false, true, true]);
     }
 }

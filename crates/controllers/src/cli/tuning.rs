@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use clap::{
     Arg, ArgMatches,
     builder::{PossibleValuesParser, TypedValueParser},
+    parser::ValueSource,
 };
 use cloudprovider::definition::switch;
 use lifecycle_api::parse_duration;
@@ -96,7 +97,9 @@ fn args_of(
                     (text != "off").then(|| text.parse::<usize>()).transpose()
                 })
             }
-            Field::Switch(_) => switch(arg),
+            Field::Switch(field) => {
+                switch(arg).default_value(if *field(defaults) { "true" } else { "false" })
+            }
             Field::Percent(field) => arg
                 .value_name("PERCENT")
                 .default_value(format!("{}%", *field(defaults) * 100.0))
@@ -124,8 +127,11 @@ fn settings_of(flags: impl Iterator<Item = &'static Flag>, matches: &ArgMatches)
     fn read<T: Copy + Send + Sync + 'static>(matches: &ArgMatches, name: &str, into: &mut T) {
         *into = matches.get_one(name).copied().unwrap_or(*into);
     }
-    let (mut settings, mut gates) = (Settings::default(), None);
+    let (mut settings, mut gates, mut repair_flag) = (Settings::default(), None, None);
     for Flag(name, field, _) in flags {
+        if *name == "node-repair" && matches.value_source(name) != Some(ValueSource::DefaultValue) {
+            repair_flag = matches.get_one::<bool>(name).copied();
+        }
         match field {
             Field::Time(field, _) => read(matches, name, field(&mut settings)),
             Field::CountOrOff(field) => read(matches, name, field(&mut settings)),
@@ -138,6 +144,10 @@ fn settings_of(flags: impl Iterator<Item = &'static Flag>, matches: &ArgMatches)
         }
     }
     gates.into_iter().for_each(|it| it.apply(&mut settings));
+    // `--node-repair` holds even beside Karpenter's usual `NodeRepair=false`.
+    if let Some(is_on) = repair_flag {
+        (settings.node_repair, settings.repair_without_proof) = (is_on, is_on);
+    }
     settings
 }
 

@@ -201,7 +201,7 @@ pub(super) fn budget(
     now: Timestamp,
 ) -> Option<Blocker> {
     let allowance = match usage.allowance(pool, reason, now) {
-        Ok(allowance) if usage.counted_against(node) < allowance => return None,
+        Ok(allowance) if usage.counted_for(node, reason) < allowance => return None,
         Ok(allowance) => allowance,
         Err(why) => {
             let advice = "Fix that budget. Until then no node is disrupted.";

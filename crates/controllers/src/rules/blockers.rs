@@ -35,7 +35,7 @@ pub(crate) fn any(
 ) -> Option<String> {
     let own = protection(claim, node, view.pods_on(&node.meta.name), reason, now)
         .or_else(|| pod_budget(view, claim, node, reason, now));
-    pause(view, claim).or(own.filter(|_| !is_inevitable(claim, reason, now)))
+    pause(view, claim).or(own).filter(|_| !is_inevitable(claim, reason, now))
 }
 
 /// Says that the claim's pool is paused, if it is.

@@ -17,7 +17,7 @@ use crate::{hash::HashSet, runtime::stored_time_left};
 
 /// What a pool's budgets are measured against.
 pub(crate) struct BudgetUsage {
-    /// Its initialized nodes. A node and its replacement count as one.
+    /// Its initialized or chosen nodes. A node and its replacement count as one.
     pub(crate) base: usize,
     /// Those of them that are leaving or not Ready, or were deleted first and are not replaced yet.
     pub(crate) spent: usize,
@@ -29,7 +29,9 @@ pub(crate) struct BudgetUsage {
 
 impl BudgetUsage {
     pub(crate) fn of(view: &View, pool: &Pool, now: Timestamp) -> Self {
-        let claims = view.claims_in(&pool.key()).filter(|it| it.has_reached(Stage::Initialized));
+        let claims = view
+            .claims_in(&pool.key())
+            .filter(|it| it.has_reached(Stage::Initialized) || it.disruption().is_some());
         let claims: Vec<&Claim> = claims.map(|it| &**it).collect();
         let missing = delete_first::missing(view, pool, now);
         let (mut spent, mut leaving) = (missing, missing);
@@ -61,6 +63,11 @@ impl BudgetUsage {
         if node.is_ready() { self.spent } else { self.leaving }
     }
 
+    /// Removing an empty node costs no pod its place, so nodes that are not Ready do not delay it.
+    pub(crate) fn counted_for(&self, node: &Node, reason: DisruptionReason) -> usize {
+        if reason == DisruptionReason::Empty { self.leaving } else { self.counted_against(node) }
+    }
+
     pub(crate) fn spend(&mut self, node: &Node) {
         self.spent += usize::from(node.is_ready());
         self.leaving += 1;
@@ -77,7 +84,8 @@ impl BudgetUsage {
     ) -> Option<Timestamp> {
         let is_full = |it: &&Budget| {
             applies(it, reason)
-                && size(&it.nodes, self.base).is_ok_and(|size| size <= self.counted_against(node))
+                && size(&it.nodes, self.base)
+                    .is_ok_and(|size| size <= self.counted_for(node, reason))
         };
         let mut time = now;
         // Windows can overlap, even for ever.
@@ -174,6 +182,13 @@ fn allowance(
             read().map_err(|why: String| format!("spec.disruption.budgets[{index}]: {why}"))?;
         Ok(if end.is_some() && applies(budget, reason) { least.min(size) } else { least })
     })
+}
+
+/// How many batches it takes to disrupt all `nodes` under the budgets that have no schedule.
+pub(crate) fn rounds(pool: &Pool, reason: DisruptionReason, nodes: usize) -> usize {
+    let lasting = pool.budgets.iter().filter(|it| it.schedule.is_none() && applies(it, reason));
+    let least = lasting.filter_map(|it| size(&it.nodes, nodes).ok()).min();
+    least.filter(|it| *it > 0).map_or(1, |least| nodes.div_ceil(least))
 }
 
 fn applies(budget: &Budget, reason: DisruptionReason) -> bool {

@@ -13,7 +13,10 @@ use super::{
     pause::{self, Pause},
     pods_of,
 };
-use crate::Settings;
+use crate::{Settings, runtime::age};
+
+/// How long a node that was bought after a move is kept at most.
+const KEPT_AFTER_MOVE: Duration = Duration::from_hours(7 * 24);
 
 /// How long a node's pods must be unchanged; `None` if the pool does not repack.
 pub(crate) fn delay(pool: &Pool, settings: &Settings) -> Option<Duration> {
@@ -66,14 +69,15 @@ pub(crate) fn node_hold(
     if blockers::is_nominated(claim, now) {
         return Some("pending pods are expected on it".into());
     }
-    if is_still_needed(view, claim, pods) {
-        return Some("it had to be bought for pods that an earlier move evicted, and the workload has not shrunk since".into());
+    let is_recent = claim.meta.created.is_some_and(|at| age(at, now) < KEPT_AFTER_MOVE);
+    if is_recent && is_still_needed(view, claim, pods) {
+        return Some("it had to be bought for pods that an earlier move evicted, and the workload has not changed since".into());
     }
     blockers::any(view, claim, node, DisruptionReason::Underutilized, now)
 }
 
 /// Removing a node that was bought after a move would repeat that move, unless the cluster has lost
-/// a tenth of its pods, or the node half of its requests.
+/// a tenth of its pods or doubled them, or the node has lost half of its requests.
 fn is_still_needed(view: &View, claim: &Claim, pods: usize) -> bool {
     let then = claim.meta.annotations.get(keys::BOUGHT_AFTER_MOVE);
     let Some(then) = then.and_then(|it| it.parse::<usize>().ok()) else { return false };
@@ -84,7 +88,9 @@ fn is_still_needed(view: &View, claim: &Claim, pods: usize) -> bool {
     let is_halved = |name: &&str| {
         2.0 * requests.amount(name).as_f64() <= claim.spec.requests.amount(name).as_f64()
     };
-    pods > then - then.div_ceil(10) && !["cpu", "memory"].iter().all(is_halved)
+    pods > then - then.div_ceil(10)
+        && pods < then.saturating_mul(2)
+        && !["cpu", "memory"].iter().all(is_halved)
 }
 
 /// The price of the offering that a node with these labels was launched as. Of several, it is the

@@ -6,7 +6,7 @@ use cluster_state::View;
 use jiff::Timestamp;
 use lifecycle_api::{Claim, DisruptionBudget, Pod, Protection, keys};
 
-use super::interruption::{Notice, is_imminent};
+use super::interruption::{self, is_imminent};
 use crate::runtime::time_left;
 
 /// A pod that has not stopped this long after its grace period is stuck, and is not awaited.
@@ -26,9 +26,9 @@ pub(crate) struct Drain {
     pub(crate) protected: Vec<Arc<Pod>>,
 }
 
-/// The deadline of a deleting claim's drain: its own, or that of an interruption.
+/// The deadline of a deleting claim's drain: its own, or that of an interruption that is near.
 pub(crate) fn deadline(claim: &Claim) -> Option<Timestamp> {
-    own_deadline(claim).into_iter().chain(Notice::of(claim).map(|it| it.deadline)).min()
+    own_deadline(claim).into_iter().chain(interruption::drain_deadline(claim)).min()
 }
 
 /// The deadline in the claim's annotation. One that passed during the claim's life is ignored:

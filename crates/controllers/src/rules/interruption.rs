@@ -1,11 +1,14 @@
-//! The provider's notice that it will stop a claim's instance, as it is stored on the claim.
+//! The provider's notice that it will stop a claim's instance, and when that justifies force.
+//!
+//! Pauses, budgets, protections and PodDisruptionBudgets give way only to a deadline that
+//! [is near](is_near).
 
 use std::{fmt, time::Duration};
 
 use cloudprovider::InterruptionKind;
 use cluster_state::View;
 use jiff::Timestamp;
-use lifecycle_api::{Claim, OfferingId, keys};
+use lifecycle_api::{Claim, Node, OfferingId, keys};
 use serde::{Deserialize, Serialize};
 
 use super::pods_of;
@@ -13,6 +16,8 @@ use crate::{runtime::age, store::Record};
 
 /// From this long before the deadline, no budget and no protection holds up the replacement.
 const IMMINENT: Duration = Duration::from_hours(1);
+/// A notice counts from this long before its deadline, or from halfway through the claim's life.
+const HORIZON: Duration = Duration::from_hours(24);
 /// What a drain needs besides its pods' grace.
 const DRAIN_MARGIN: Duration = Duration::from_secs(30);
 /// A drain gets half of a long notice, up to this, because PodDisruptionBudgets slow it down.
@@ -30,6 +35,20 @@ pub(crate) struct Notice {
     pub(crate) deadline: Timestamp,
     /// When Joiner learnt of it.
     pub(crate) since: Timestamp,
+    /// Whether the deadline has come near, which tells a drain that began earlier.
+    #[serde(default, rename = "near", skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_near: bool,
+}
+
+pub(crate) fn is_near(deadline: Timestamp, now: Timestamp) -> bool {
+    age(now, deadline) <= IMMINENT
+}
+
+/// Whether a deadline that the provider reports for the claim counts now. If every distant one did,
+/// new machines that come with one would replace each other without end.
+pub(crate) fn counts(claim: &Claim, deadline: Timestamp, now: Timestamp) -> bool {
+    let lived = age(claim.meta.created.unwrap_or(now), now);
+    age(deadline, now) <= OUTLIVED_AFTER && age(now, deadline) <= lived.max(HORIZON)
 }
 
 impl Notice {
@@ -42,19 +61,24 @@ impl Notice {
         Self::of(claim).filter(|it| !it.is_outlived(view, claim, now))
     }
 
-    /// Whether the node works well after the deadline, as after a reboot during a pause.
+    /// Whether the node has worked well after the deadline, as after a reboot.
     pub(crate) fn is_outlived(&self, view: &View, claim: &Claim, now: Timestamp) -> bool {
-        age(self.deadline, now) > OUTLIVED_AFTER
+        let is_late = |time| age(self.deadline, time) > OUTLIVED_AFTER;
+        let has_worked = |node: &Node| {
+            node.is_ready() || node.condition("Ready").and_then(|it| it.since).is_some_and(is_late)
+        };
+        is_late(now)
             && !claim.meta.is_deleting()
-            && view.nodes_of(claim).any(|node| node.is_ready())
+            && (is_late(self.since) || view.nodes_of(claim).any(|node| has_worked(node)))
     }
 
     /// How long is left until the drain must begin, whether or not a replacement is ready.
     pub(crate) fn until_drain(&self, view: &View, claim: &Claim, now: Timestamp) -> Duration {
-        let graces = pods_of(view, claim).filter_map(|pod| pod.spec.grace_seconds.try_into().ok());
+        let running = pods_of(view, claim).filter(|pod| !pod.is_finished());
+        let graces = running.filter_map(|pod| pod.spec.grace_seconds.try_into().ok());
         let needed = Duration::from_secs(graces.max().unwrap_or(0)).saturating_add(DRAIN_MARGIN);
         let allowed = (age(self.since, self.deadline) / 2).min(LONG_DRAIN);
-        age(now, self.deadline).saturating_sub(needed.max(allowed))
+        age(now, self.deadline).saturating_sub(needed.max(allowed).min(IMMINENT))
     }
 }
 
@@ -65,7 +89,13 @@ impl fmt::Display for Notice {
 }
 
 pub(crate) fn is_imminent(claim: &Claim, now: Timestamp) -> bool {
-    Notice::of(claim).is_some_and(|it| age(now, it.deadline) <= IMMINENT)
+    Notice::of(claim).is_some_and(|it| is_near(it.deadline, now))
+}
+
+/// The cloud's deadline for the claim's drain, once it is near.
+pub(crate) fn drain_deadline(claim: &Claim) -> Option<Timestamp> {
+    let began_near = |it: &Notice| claim.meta.deleted.is_some_and(|at| is_near(it.deadline, at));
+    Notice::of(claim).filter(|it| it.is_near || began_near(it)).map(|it| it.deadline)
 }
 
 /// The claim's offering, if the cloud is reclaiming that capacity.

@@ -1,6 +1,9 @@
 //! Which offerings suit a claim, and what a launch records on it.
 
-use std::time::Duration;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use cloudprovider::Instance;
 use jiff::Timestamp;
@@ -12,6 +15,9 @@ use lifecycle_core::{Labels, Requirements, Resources, names};
 use crate::store::{Record, clamp};
 
 const LISTED_CAPACITY: Record<Resources> = Record::new(keys::LISTED_CAPACITY);
+
+/// A scope is suspected of a shortage once so many of its instance types have been refused.
+const SUSPECT_AFTER_TYPES: usize = 3;
 
 /// The meaning of `joiner/launch-attempt`, which depends on whether the claim names an instance.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -55,6 +61,25 @@ pub(crate) fn is_same_size(one: &Resources, other: &Resources) -> bool {
 /// The offerings that launch tries only after all others, because earlier claims failed on them.
 pub(crate) fn avoided_offerings(claim: &Claim) -> Vec<OfferingId> {
     Record::new(keys::AVOID_OFFERINGS).on(&claim.meta).ok().unwrap_or_default()
+}
+
+/// The families, zones and capacity types that seem to have run out as a whole.
+pub(crate) fn suspected_scopes<'a>(
+    refused: impl IntoIterator<Item = &'a OfferingId>,
+) -> BTreeSet<OfferingId> {
+    let mut by_scope = BTreeMap::<_, (BTreeSet<_>, BTreeSet<_>)>::new();
+    for id in refused {
+        for scope in id.scopes() {
+            let (types, zones) = by_scope.entry(scope).or_default();
+            types.insert(&id.instance_type);
+            zones.insert(&id.zone);
+        }
+    }
+    // Refusals in one zone say nothing about the others.
+    by_scope.retain(|scope, (types, zones)| {
+        types.len() >= SUSPECT_AFTER_TYPES && (zones.len() > 1 || zones.contains(&scope.zone))
+    });
+    by_scope.into_keys().collect()
 }
 
 /// The offerings that a claim could be launched as, the cheapest first.

@@ -11,7 +11,7 @@ use lifecycle_api::{OfferingId, Pod, Pool, keys};
 use lifecycle_core::text::one_line;
 use serde::{Deserialize, Serialize};
 
-use super::{generations::generations, planned_pods::id_of};
+use super::{generations::generations, moves::workload_of, planned_pods::id_of};
 use crate::{
     runtime::age,
     store::{Record, clamp},
@@ -44,6 +44,7 @@ pub(crate) struct LaunchBackoff {
     /// Of the last failure.
     pub(crate) reason: String,
     pub(crate) message: String,
+    /// By the ID of a pod, or of a workload whose pods were thrown out.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pods: BTreeMap<String, PodBackoff>,
     /// The offerings on which claims did not come up, the latest last.
@@ -134,9 +135,15 @@ impl LaunchBackoff {
         self.failures > 0 && now < self.until
     }
 
-    /// The pod's wait, if it has not ended.
+    /// Whether the pool tries one machine at a time, because none has succeeded since a failure.
+    pub(crate) fn is_on_trial(&self, now: Timestamp) -> bool {
+        self.failures > 0 && age(self.until, now) < AVOID_FOR
+    }
+
+    /// The wait of the pod or of its workload, if it has not ended.
     pub(crate) fn holds_pod(&self, pod: &Pod, now: Timestamp) -> Option<&PodBackoff> {
-        self.pods.get(id_of(pod)).filter(|it| now < it.until)
+        let ids = [id_of(pod)].into_iter().chain(workload_of(pod));
+        ids.filter_map(|id| self.pods.get(id)).find(|it| now < it.until)
     }
 
     pub(crate) fn held_pods(&self, now: Timestamp) -> usize {
@@ -195,6 +202,18 @@ impl LaunchBackoff {
             self.avoid.retain(|it| *it != offering);
             self.avoid.push(offering);
             self.avoid.drain(..self.avoid.len().saturating_sub(MAX_AVOIDED));
+        }
+    }
+
+    /// A node has lost the predecessor of `pod` before it started. Each successor has another ID,
+    /// so the failure counts for the workload, and once for each wait.
+    pub(crate) fn note_thrown_out(&mut self, pod: &Pod, now: Timestamp) {
+        let has_room = |id: &&str| self.pods.len() < MAX_PODS || self.pods.contains_key(*id);
+        let Some(id) = workload_of(pod).filter(has_room) else { return };
+        let workload = self.pods.entry(id.into()).or_default();
+        if workload.until <= now {
+            workload.failures = workload.failures.saturating_add(1);
+            workload.until = end(now, FIRST_WAIT, workload.failures, LONGEST_WAIT);
         }
     }
 

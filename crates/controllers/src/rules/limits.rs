@@ -55,6 +55,8 @@ pub(crate) struct Usage {
     by_pool: HashMap<Key, Resources>,
     /// Over all pools, and claims without one.
     pub(crate) nodes: usize,
+    /// The most nodes that some pools may have for now, whatever their limits are.
+    most_nodes: HashMap<Key, Quantity>,
 }
 
 impl Usage {
@@ -63,7 +65,8 @@ impl Usage {
         scope: &Scope,
         catalogue_of: impl Fn(&Key) -> Option<Catalogue>,
     ) -> Self {
-        let mut usage = Self { by_pool: HashMap::default(), nodes: 0 };
+        let mut usage =
+            Self { by_pool: HashMap::default(), nodes: 0, most_nodes: HashMap::default() };
         for claim in view.claims() {
             usage.nodes +=
                 usize::from(claim.meta.unreadable.is_some() || scope.owns_claim(view, claim));
@@ -99,6 +102,11 @@ impl Usage {
         used.set(keys::NODES, nodes);
     }
 
+    pub(crate) fn allow_only_one_more(&mut self, pool: &Key) {
+        let most = self.of(pool).amount(keys::NODES) + Quantity::whole(1);
+        self.most_nodes.insert(pool.clone(), most);
+    }
+
     pub(crate) fn of(&self, pool: &Key) -> Resources {
         self.by_pool.get(pool).cloned().unwrap_or_default()
     }
@@ -109,6 +117,10 @@ impl Usage {
         let left = |(name, limit): (_, &Quantity)| {
             (name, (*limit - used.amount(name)).max(Quantity::ZERO))
         };
-        pool.limits.entries().map(left).collect()
+        let mut limits = pool.limits.clone();
+        if let Some(&most) = self.most_nodes.get(&pool.key()) {
+            limits.set(keys::NODES, limits.value(keys::NODES).map_or(most, |it| most.min(*it)));
+        }
+        limits.entries().map(left).collect()
     }
 }

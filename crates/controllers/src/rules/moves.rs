@@ -121,7 +121,7 @@ impl StoredMove {
 pub(crate) struct MovedWorkloads(BTreeMap<String, (usize, Timestamp)>);
 
 /// The start of the UID of the pod's controller.
-pub(super) fn workload_of(pod: &Pod) -> Option<&str> {
+pub(crate) fn workload_of(pod: &Pod) -> Option<&str> {
     let owner = pod.meta.owners.iter().find(|it| it.controller == Some(true))?;
     Some(owner.uid.get(..13).unwrap_or(&owner.uid))
 }

@@ -1,9 +1,13 @@
 //! The pods that a claim was made for. A claim keeps `joiner/planned-pods` until provisioning knows
 //! whether it has succeeded, and is called open until then.
 
+use std::{collections::BTreeSet, sync::Arc};
+
 use cluster_state::View;
-use lifecycle_api::{Catalogue, Claim, Pod, keys};
+use lifecycle_api::{Catalogue, Claim, Phase, Pod, Stage, keys};
 use lifecycle_core::{Effect, Meta, Taint, merge, names};
+
+use super::{moves::workload_of, pods_of};
 
 /// The value of `joiner/failure` on a claim that came up but is of no use to its pods.
 pub(crate) const PODS_NOT_SCHEDULED: &str = "pods_not_scheduled";
@@ -46,6 +50,53 @@ pub(crate) fn of(claim: &Claim) -> impl Iterator<Item = &str> {
 pub(crate) fn store<'a>(claim: &mut Meta, ids: impl IntoIterator<Item = &'a str>) {
     let ids: Vec<_> = ids.into_iter().take(MAX_PODS).collect();
     claim.annotations.set(keys::PLANNED_PODS, ids.join(","));
+}
+
+pub(crate) fn store_workloads<'a>(claim: &mut Meta, pods: impl IntoIterator<Item = &'a Pod>) {
+    let ids: BTreeSet<_> = pods.into_iter().take(MAX_PODS).filter_map(workload_of).collect();
+    if !ids.is_empty() {
+        claim.annotations.set(keys::PLANNED_WORKLOADS, Vec::from_iter(ids).join(","));
+    }
+}
+
+/// The IDs of the workloads that an open claim was made for.
+pub(crate) fn workloads(claim: &Claim) -> impl Iterator<Item = &str> {
+    let ids = claim.meta.annotations.get(keys::PLANNED_WORKLOADS).unwrap_or_default();
+    ids.split(',').filter(|id| !id.is_empty())
+}
+
+/// Whether a workload's pod runs on the claim's node, or has run to its end there.
+pub(crate) fn has_started_a_pod(view: &View, claim: &Claim) -> bool {
+    pods_of(view, claim).any(|pod| {
+        matches!(pod.status.phase, Phase::Running | Phase::Succeeded)
+            && !pod.is_daemon()
+            && !pod.is_static()
+    })
+}
+
+/// The pending pods that have taken the place of the claim's planned pods, if those are all gone
+/// and none has started on its node.
+pub(crate) fn successors<'a>(view: &'a View, claim: &Claim) -> Vec<&'a Arc<Pod>> {
+    if !claim.has_reached(Stage::Registered) || has_started_a_pod(view, claim) {
+        return Vec::new();
+    }
+    let (planned, workloads): (BTreeSet<_>, BTreeSet<_>) =
+        (of(claim).collect(), workloads(claim).collect());
+    let is_successor = |pod: &&Arc<Pod>| {
+        pod.meta.created >= claim.meta.created
+            && pod.is_provisionable()
+            && workload_of(pod).is_some_and(|id| workloads.contains(id))
+    };
+    let is_planned = |pod: &Arc<Pod>| {
+        !pod.meta.is_deleting() && !pod.is_finished() && planned.contains(id_of(pod))
+    };
+    let found: Vec<_> = view.unbound_pods().filter(is_successor).collect();
+    let is_gone = |pod| !is_planned(pod);
+    match found.iter().copied().all(is_gone) && !found.is_empty() && view.all::<Pod>().all(is_gone)
+    {
+        true => found,
+        false => Vec::new(),
+    }
 }
 
 /// The taints that keep pods off the claim's Node, and that neither the claim nor its instance type

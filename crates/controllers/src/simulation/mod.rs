@@ -6,10 +6,13 @@ pub(crate) mod fleet;
 mod nodes;
 pub(crate) mod room;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use cluster_state::{Cached, Kind, View};
-use lifecycle_api::{Claim, DaemonSet, Key, Pod, Pool, Stage};
+use lifecycle_api::{Claim, DaemonSet, Key, OfferingId, Pod, Pool, Stage};
 use scheduling::{PendingPod, Plan, PoolSupply, Problem, Reason};
 
 pub(crate) use self::{demand::Demand, nodes::id_of};
@@ -63,6 +66,8 @@ pub(crate) struct Simulation {
     demand: Demand,
     /// Pods that take room before those of `demand`, and get no new node.
     reserved: Vec<PendingPod>,
+    /// What stays set aside if a pod has no other place than an avoided offering.
+    sold_out: BTreeSet<OfferingId>,
 }
 
 pub(crate) struct Solution {
@@ -98,13 +103,13 @@ impl Simulation {
                 Err(why) => index.excluded.push(format!("pool {}: {why}", pool.meta.name)),
             }
         }
-        problem.set_aside = supply.set_aside.clone();
+        problem.set_aside = &supply.set_aside | &supply.avoided;
         problem.ignores_preferences = snapshot.settings.ignores_preferences;
         problem.relaxes_min_values = snapshot.settings.relaxes_min_values;
         problem.max_new_nodes =
             snapshot.settings.max_nodes.map(|most| most.saturating_sub(usage.nodes));
         add_cluster_objects(&mut problem, snapshot.view);
-        Self { problem, index, demand, reserved: Vec::new() }
+        Self { problem, index, demand, reserved: Vec::new(), sold_out: supply.set_aside.clone() }
     }
 
     /// Keeps other pods out of the room that moves have planned for theirs.
@@ -145,15 +150,20 @@ impl Simulation {
     /// A replacement is all or nothing: if one of a claim's pods fits nowhere, no node is launched
     /// for the others.
     pub(crate) fn solve(self) -> Solution {
-        let Self { mut problem, index, demand: Demand { mut pods, awaiting_plan }, reserved } =
-            self;
+        let Self {
+            mut problem,
+            index,
+            demand: Demand { mut pods, awaiting_plan },
+            reserved,
+            sold_out,
+        } = self;
         if !reserved.is_empty() {
             bind_first(&mut problem, &reserved, pods.iter().map(|(pod, _)| pod));
         }
         let mut blocked = BTreeMap::new();
         loop {
             problem.pods = pods.iter().map(|(pod, _)| pod.clone()).collect();
-            let plan = scheduling::solve(&problem);
+            let plan = solve_avoiding(&mut problem, &sold_out);
             let mut causes = BTreeMap::new();
             for unplaced in &plan.unplaced {
                 if let Some((pending, Some(from))) = pods.get(unplaced.pod) {
@@ -180,6 +190,18 @@ impl Simulation {
             pods.retain(|(_, from)| !from.as_ref().is_some_and(|from| blocked.contains_key(from)));
         }
     }
+}
+
+/// Uses the offerings that are set aside but not `sold_out` only if more pods get a place that way.
+fn solve_avoiding(problem: &mut Problem, sold_out: &BTreeSet<OfferingId>) -> Plan {
+    let plan = scheduling::solve(problem);
+    if plan.unplaced.is_empty() || problem.set_aside == *sold_out {
+        return plan;
+    }
+    let set_aside = std::mem::replace(&mut problem.set_aside, sold_out.clone());
+    let other = scheduling::solve(problem);
+    problem.set_aside = set_aside;
+    std::cmp::min_by_key(plan, other, |it| it.unplaced.len())
 }
 
 /// Moves `reserved` to where they fit on existing nodes. Those of `others` that have been planned for

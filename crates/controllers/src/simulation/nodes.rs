@@ -97,11 +97,11 @@ fn expected(claim: &Claim, catalogue: Option<Catalogue>) -> ExistingNode {
         node.taints = known.map(|it| it.taints.clone()).unwrap_or_default();
         return node;
     }
-    let failed = claim.unavailable_offerings();
+    let failed = claim.unavailable_offerings().into_iter().collect();
     let suitable = catalogue.as_ref().map(|it| suitable_offerings(claim, it)).unwrap_or_default();
     // A claim with no offering left keeps its pods until launch deletes it, so none is planned twice.
     let open =
-        suitable.iter().find(|choice| choice.offering.available && !failed.contains(&choice.id()));
+        suitable.iter().find(|choice| choice.offering.available && !choice.id().is_among(&failed));
     let Some((choice, catalogue)) = open.or(suitable.first()).zip(catalogue.as_ref()) else {
         // Whatever is launched will meet the claim's requirements and hold its requests.
         let requirements: Requirements = claim.spec.requirements.iter().collect();

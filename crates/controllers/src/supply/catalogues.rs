@@ -1,12 +1,12 @@
 //! Keeps the provider's last answer for each pool, and corrects it again only when an input changes.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use cloudprovider::LaunchContext;
 use cluster_state::{Cluster, View};
 use futures::future::join_all;
 use jiff::Timestamp;
-use lifecycle_api::{Catalogue, Key, NodeClass, Pool};
+use lifecycle_api::{Catalogue, Key, NodeClass, OfferingId, Pool, Stage};
 use lifecycle_core::SeededState;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
@@ -21,8 +21,12 @@ use super::{
 use crate::{
     Error, clock,
     hash::HashMap,
-    rules::launch_backoff::LaunchBackoff,
-    runtime::{Cloud, Snapshot},
+    rules::{
+        buffers::outcome_period,
+        launch_backoff::LaunchBackoff,
+        planned_pods::{is_ending, outcome_pending},
+    },
+    runtime::{Cloud, Snapshot, age},
 };
 
 /// One pool whose catalogue hangs must not hold up the prices of the others.
@@ -239,13 +243,13 @@ impl Catalogues {
 
     /// What the pools can launch now.
     pub(crate) fn supply(&self, at: Snapshot<'_>, purpose: Purpose) -> Supply {
-        let mut supply =
-            Supply { set_aside: self.unavailable.offerings(purpose), ..Supply::default() };
+        let mut supply = Supply::default();
+        let (sold_out, avoided) =
+            (self.unavailable.offerings(purpose), self.unavailable.avoided(purpose));
         for pool in at.our_pools() {
-            let why = self.problem(at, pool).or_else(|| {
-                let backoff = LaunchBackoff::current(at.view, pool, at.now);
-                backoff.holds_pool(at.now).then(|| backoff.describe())
-            });
+            let backoff = LaunchBackoff::current(at.view, pool, at.now);
+            supply.on_trial.extend(backoff.is_on_trial(at.now).then(|| pool.key()));
+            let why = self.problem(at, pool).or_else(|| wait(at, pool, &backoff));
             supply.excluded.extend(why.map(|why| (pool.key(), why)));
             let is_stale = |it: &Entry| it.problem.is_some() || it.timed_out.is_some();
             // Old prices show no saving.
@@ -256,11 +260,36 @@ impl Catalogues {
             }
             if let Some(Listing { corrected, began, .. }) = self.listing(at.view, pool) {
                 let left = subtract_pending_launches(at, corrected.real, began);
+                supply.set_aside.extend(covered(&left, &sold_out));
+                supply.avoided.extend(covered(&left, &avoided));
                 supply.catalogues.insert(pool.key(), left);
             }
         }
         supply
     }
+}
+
+/// The catalogue's offerings that one of `scopes` stands for.
+fn covered(catalogue: &Catalogue, scopes: &BTreeSet<OfferingId>) -> Vec<OfferingId> {
+    let all = catalogue.choices().take_while(|_| !scopes.is_empty()).map(|it| it.id());
+    all.filter(|id| id.is_among(scopes)).collect()
+}
+
+/// Why the pool's failures let it launch nothing now.
+fn wait(at: Snapshot<'_>, pool: &Pool, backoff: &LaunchBackoff) -> Option<String> {
+    if backoff.holds_pool(at.now) {
+        return Some(backoff.describe());
+    }
+    backoff.is_on_trial(at.now).then_some(())?;
+    // A claim that is still open after this long waits for its pods, which have their own back-off.
+    let is_late = |since| age(since, at.now) > outcome_period(at.settings).saturating_mul(2);
+    let open = at.view.claims_in(&pool.key()).filter(|it| {
+        outcome_pending(it)
+            && !is_ending(it)
+            && !it.reached_at(Stage::Initialized).is_some_and(is_late)
+    });
+    let name = open.map(|it| &it.meta.name).min()?;
+    Some(format!("after a failed launch, it waits to see whether {name} succeeds"))
 }
 
 #[cfg(test)]
@@ -347,5 +376,25 @@ mod tests {
         );
         fake.set_delay(Method::InstanceTypes, PRICES_WAIT * 2);
         assert_eq!([sizes(at_once).await, sizes(minute).await], [[1, 0, 0, 4]; 2]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn after_a_failure_a_pool_tries_one_machine_until_one_succeeds() {
+        let (fixture, _, cloud, catalogues) = start();
+        let pool = fixture.pool("default");
+        catalogues.refresh(&cloud, &pool.key()).await;
+        let room = |failures, seconds| {
+            let backoff = json!({"failures": failures, "until": ago(seconds)});
+            fixture.put(state(recorded(keys::LAUNCH_BACKOFF, backoff)));
+            fixture.snapshot(|at| {
+                let supply = catalogues.supply(at, Purpose::Capacity);
+                let nodes =
+                    supply.usage(at).headroom(&pool).value(keys::NODES).map(|it| it.units());
+                supply.usable(&pool).map_or(Some(0), |_| nodes)
+            })
+        };
+        assert_eq!(room(1, 0), Some(1));
+        fixture.put(claim("a", annotated(keys::PLANNED_PODS, "uid-web")));
+        assert_eq!([room(1, 0), room(0, 0), room(1, 3600)], [Some(0), None, None]);
     }
 }

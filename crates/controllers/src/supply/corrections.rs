@@ -1,17 +1,23 @@
 //! Corrects a provider's catalogue by a pool's kubelet settings, by NodeOverlays, and by what its
 //! Nodes report.
 
-use std::{cmp::Reverse, collections::BTreeMap, hash::BuildHasher, sync::Arc, time::Duration};
+use std::{
+    cell::OnceCell, cmp::Reverse, collections::BTreeMap, hash::BuildHasher, sync::Arc,
+    time::Duration,
+};
 
 use cluster_state::View;
 use jiff::Timestamp;
 use lifecycle_api::{Catalogue, Claim, InstanceType, Node, NodeClass, NodeOverlay, Pool, keys};
-use lifecycle_core::{Labels, Resources, names};
+use lifecycle_core::{Labels, Quantity, Resources, names};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::{
-    rules::launch::{is_same_size, listed_capacity},
+    rules::{
+        launch::{is_same_size, listed_capacity},
+        replacement::needs_replacement,
+    },
     runtime::age,
     store::{self, Record, clamp},
 };
@@ -23,6 +29,12 @@ const LABELS: [&str; 2] = [names::ARCH, names::OS];
 const TOLERANCE: f64 = 1.02;
 /// A type that has had no Node for this long gets another chance to be as large as it is listed.
 const KEPT_FOR: Duration = Duration::from_hours(24);
+/// A Node with less than this share of what its type lists may be broken, and the type sound.
+const OUTLIER_BELOW: f64 = 0.75;
+/// How long a single such Node is believed. The next Node of its type then settles the matter.
+const OUTLIER_BELIEVED_FOR: Duration = Duration::from_mins(10);
+/// Types whose listed amounts differ by less than this factor are expected to lose the same share.
+const SIMILAR_WITHIN: f64 = 1.25;
 /// Registration gives a Node its claim's labels, and a cloud controller restores its own every five
 /// minutes.
 const RELABELLED_WITHIN: Duration = Duration::from_mins(10);
@@ -54,6 +66,12 @@ struct ObservedType {
     #[serde(rename = "relabelledAs", skip_serializing_if = "Option::is_none")]
     relabelled_as: Option<String>,
     seen: Timestamp,
+    /// The only Node that was this far below the listed size. Other pools do not believe it.
+    #[serde(rename = "onlyNode", skip_serializing_if = "Option::is_none")]
+    only_node: Option<String>,
+    /// Whether its own pool has stopped believing that Node.
+    #[serde(rename = "lapsed", skip_serializing_if = "std::ops::Not::not")]
+    has_lapsed: bool,
 }
 
 /// Names all that shapes a Node of the pool, other than its type.
@@ -116,14 +134,8 @@ impl ObservedTypes {
                 .zip(claim.meta.created)
                 .is_some_and(|(since, at)| at.as_second() < since.as_second());
             has_older |= is_older;
-            let is_alike = claim.spec.class == pool.template.class
-                && claim.spec.kubelet == pool.template.kubelet;
-            let node = view.nodes_of(claim).find(|node| !node.allocatable.amount("cpu").is_zero());
-            if let Some((name, node)) = claim.meta.labels.get(names::INSTANCE_TYPE).zip(node)
-                && is_alike
-                && !is_older
-            {
-                by_type.entry(name).or_default().push((&**claim, &**node));
+            if let Some((name, node)) = evidence(view, pool, claim).filter(|_| !is_older) {
+                by_type.entry(name).or_default().push((&**claim, node));
             }
         }
         let expected = with_kubelet(pool, listed);
@@ -131,30 +143,114 @@ impl ObservedTypes {
             let is_recent = by_type.contains_key(&**name) || age(it.seen, now) < KEPT_FOR;
             is_recent && it.holds_in(&expected, name)
         });
+        let (taught, others) = (observed(view, pool, &expected), OnceCell::new());
+        // The Nodes of a type in the other pools that share this one's configuration.
+        let elsewhere = |it: &InstanceType| {
+            let all = others.get_or_init(|| machines_of_others(view, pool));
+            let size = measured(&it.capacity);
+            let machines = all.get(&*it.name).into_iter().flatten();
+            let current =
+                machines.filter(|(claim, _)| is_same_size(&size, &listed_capacity(claim)));
+            current.map(|(_, node)| *node).collect::<Vec<_>>()
+        };
+        this.types.retain(|name, it| {
+            let idle = expected.get(name).filter(|_| !by_type.contains_key(&**name));
+            !idle.is_some_and(|ty| {
+                is_outlier(&it.allocatable, ty)
+                    && elsewhere(ty).iter().any(|node| !is_outlier(&node.allocatable, ty))
+            })
+        });
         for (name, mut machines) in by_type {
-            let Some(expected) = expected.get(name) else { continue };
-            let size = measured(&expected.capacity);
-            machines.sort_by_key(|(_, node)| Reverse((node.meta.created, &node.meta.name)));
+            let Some(of_type) = expected.get(name) else { continue };
+            let size = measured(&of_type.capacity);
             // A Node from before the type changed its size says nothing about the new one.
-            let mut current = machines
-                .iter()
-                .filter(|(claim, _)| is_same_size(&size, &listed_capacity(claim)))
-                .peekable();
-            let Some((_, newest)) = current.peek() else { continue };
-            let mut fresh = ObservedType::of(newest, expected, now);
-            fresh.relabelled_as = current
+            machines.retain(|(claim, _)| is_same_size(&size, &listed_capacity(claim)));
+            machines.sort_by_key(|(_, node)| Reverse((node.meta.created, &node.meta.name)));
+            let mut nodes: Vec<_> = machines.iter().map(|(_, node)| *node).collect();
+            if nodes.first().is_some_and(|it| is_outlier(&it.allocatable, of_type)) {
+                nodes.extend(elsewhere(of_type));
+            }
+            let stored = this.types.get(name);
+            let Some(mut fresh) = ObservedType::weigh(&nodes, of_type, stored, now) else {
+                continue;
+            };
+            fresh.relabelled_as = (machines.iter())
                 .find_map(|(claim, node)| relabelling(claim, node, now))
-                .unwrap_or_else(|| this.types.get(name)?.relabelled_as.clone());
-            match this.types.get(name) {
-                _ if fresh.is_empty() => {
+                .unwrap_or_else(|| stored?.relabelled_as.clone());
+            match stored {
+                // An empty entry says that the type is as large as listed, unlike a similar one.
+                _ if fresh.is_empty() && inferred(&taught, &expected, of_type).is_empty() => {
                     this.types.remove(name);
                 }
                 Some(stored) if stored.still_describes(&fresh) => {}
                 _ => drop(this.types.insert(name.into(), fresh)),
             }
         }
+        for it in this.types.values_mut().filter(|it| it.only_node.is_some()) {
+            it.has_lapsed = age(it.seen, now) >= OUTLIER_BELIEVED_FOR;
+        }
         (has_older || !this.types.is_empty()).then_some(this)
     }
+}
+
+/// The claim's type and its Node, if that shows what the pool's Nodes of this type are like.
+fn evidence<'a>(view: &'a View, pool: &Pool, claim: &'a Claim) -> Option<(&'a str, &'a Node)> {
+    let is_alike =
+        claim.spec.class == pool.template.class && claim.spec.kubelet == pool.template.kubelet;
+    let node = view.nodes_of(claim).find(|node| !node.allocatable.amount("cpu").is_zero())?;
+    Some((claim.meta.labels.get(names::INSTANCE_TYPE).filter(|_| is_alike)?, node))
+}
+
+fn machines_of_others<'a>(
+    view: &'a View,
+    pool: &'a Pool,
+) -> BTreeMap<&'a str, Vec<(&'a Claim, &'a Node)>> {
+    let mut by_type = BTreeMap::<_, Vec<_>>::new();
+    for other in alike(view, pool).filter(|it| it.key() != pool.key()) {
+        for claim in view.claims_in(&other.key()).filter(|it| !needs_replacement(it)) {
+            if let Some((name, node)) = evidence(view, pool, claim) {
+                by_type.entry(name).or_default().push((&**claim, node));
+            }
+        }
+    }
+    by_type
+}
+
+/// The resources of which `allocatable` has far less than its type lists.
+fn far_below(allocatable: &Resources, listed: &InstanceType) -> [bool; RESOURCES.len()] {
+    let promised = listed.allocatable();
+    RESOURCES.map(|name| {
+        let real = allocatable.amount(name);
+        !real.is_zero() && real.as_f64() < promised.amount(name).as_f64() * OUTLIER_BELOW
+    })
+}
+
+fn is_outlier(allocatable: &Resources, listed: &InstanceType) -> bool {
+    far_below(allocatable, listed).contains(&true)
+}
+
+/// The amounts to expect of `listed`, from the least share that types of a similar size have lost.
+fn inferred(
+    observed: &BTreeMap<String, ObservedType>,
+    catalogue: &Catalogue,
+    listed: &InstanceType,
+) -> Resources {
+    let mut amounts = Resources::new();
+    for resource in ["cpu", "memory"] {
+        let shares = observed.iter().filter(|it| *it.0 != listed.name).filter_map(|(name, it)| {
+            let sizes = [&it.listed, &listed.capacity].map(|it| it.amount(resource).as_f64());
+            let is_similar = sizes[0].max(sizes[1]) < sizes[0].min(sizes[1]) * SIMILAR_WITHIN;
+            let real = it.allocatable.value(resource).filter(|_| is_similar)?.as_f64();
+            let share = real / catalogue.get(name)?.allocatable().amount(resource).as_f64();
+            (OUTLIER_BELOW..1.0).contains(&share).then_some(share)
+        });
+        if let Some(share) = shares.reduce(f64::max) {
+            let millis = listed.allocatable().amount(resource).as_f64() * share * 1000.0;
+            let unit = if resource == "cpu" { 1 } else { 1000 };
+            amounts.set(resource, Quantity::from_millis(millis.round() as i64 / unit * unit));
+        }
+    }
+    amounts
 }
 
 fn measured(capacity: &Resources) -> Resources {
@@ -175,6 +271,35 @@ fn relabelling(claim: &Claim, node: &Node, now: Timestamp) -> Option<Option<Stri
 }
 
 impl ObservedType {
+    /// What `nodes` say of their type. The first one counts, unless it is far smaller than listed
+    /// and at least half of them are not.
+    fn weigh(
+        nodes: &[&Node],
+        expected: &InstanceType,
+        stored: Option<&Self>,
+        now: Timestamp,
+    ) -> Option<Self> {
+        let first = nodes.first()?;
+        let lacks = far_below(&first.allocatable, expected);
+        if !lacks.contains(&true) {
+            return Some(Self::of(first, expected, now));
+        }
+        let agrees = |it: &Resources| far_below(it, expected) == lacks;
+        let witnesses = nodes.iter().filter(|it| agrees(&it.allocatable)).count();
+        let sound: Vec<_> =
+            nodes.iter().filter(|it| !is_outlier(&it.allocatable, expected)).collect();
+        if let Some(node) = sound.first().filter(|_| sound.len() >= witnesses) {
+            return Some(Self::of(node, expected, now));
+        }
+        let earlier = stored.filter(|it| agrees(&it.allocatable));
+        let name = Some(first.meta.name.clone());
+        if witnesses > 1 || earlier.is_some_and(|it| it.only_node != name) {
+            return Some(Self::of(first, expected, now));
+        }
+        let seen = earlier.map_or(now, |it| it.seen);
+        Some(Self { only_node: name, ..Self::of(first, expected, seen) })
+    }
+
     fn of(node: &Node, expected: &InstanceType, seen: Timestamp) -> Self {
         let promised = expected.allocatable();
         let mut allocatable = node.allocatable.normalized();
@@ -189,13 +314,7 @@ impl ObservedType {
         };
         let missing = LABELS.into_iter().filter(|key| !is_stated(key));
         let labels = missing.filter_map(|key| Some((key, node.meta.labels.get(key)?))).collect();
-        Self {
-            listed: measured(&expected.capacity),
-            allocatable,
-            labels,
-            relabelled_as: None,
-            seen,
-        }
+        Self { listed: measured(&expected.capacity), allocatable, labels, seen, ..Self::default() }
     }
 
     fn is_empty(&self) -> bool {
@@ -208,31 +327,35 @@ impl ObservedType {
 
     /// Whether writing `fresh` would gain too little. A lower amount is always worth a write.
     fn still_describes(&self, fresh: &Self) -> bool {
-        let is_close = |(name, real): (&str, &lifecycle_core::Quantity)| {
+        let is_close = |(name, real): (&str, &Quantity)| {
             let stored = self.allocatable.amount(name);
             stored <= *real && real.as_f64() <= stored.as_f64() * TOLERANCE
         };
         self.allocatable.keys().eq(fresh.allocatable.keys())
             && fresh.allocatable.entries().all(is_close)
-            && (&self.listed, &self.labels, &self.relabelled_as)
-                == (&fresh.listed, &fresh.labels, &fresh.relabelled_as)
+            && (&self.listed, &self.labels, &self.relabelled_as, &self.only_node)
+                == (&fresh.listed, &fresh.labels, &fresh.relabelled_as, &fresh.only_node)
             && age(self.seen, fresh.seen) < KEPT_FOR / 2
     }
 
     fn apply(&self, it: &mut InstanceType) {
-        let promised = it.allocatable();
-        for (name, &real) in self.allocatable.entries() {
-            match promised.value(name) {
-                None => it.capacity.set(name, real),
-                Some(&promised) if real < promised => {
-                    it.overhead.set(name, it.overhead.amount(name) + (promised - real));
-                }
-                Some(_) => {}
-            }
-        }
+        shrink(it, &self.allocatable);
         let stated = std::mem::replace(&mut it.labels, self.labels.clone());
         it.labels.overlay(&stated);
         it.relabelled_as.clone_from(&self.relabelled_as);
+    }
+}
+
+fn shrink(it: &mut InstanceType, allocatable: &Resources) {
+    let promised = it.allocatable();
+    for (name, &real) in allocatable.entries() {
+        match promised.value(name) {
+            None => it.capacity.set(name, real),
+            Some(&promised) if real < promised => {
+                it.overhead.set(name, it.overhead.amount(name) + (promised - real));
+            }
+            Some(_) => {}
+        }
     }
 }
 
@@ -261,17 +384,27 @@ pub(super) fn fingerprint(view: &View, pool: &Pool, hasher: &impl BuildHasher) -
     all.fold(hasher.hash_one(configuration(view, pool)), u64::wrapping_add)
 }
 
+/// What the pool believes of each type, from its own record and those of its node class.
+fn observed(view: &View, pool: &Pool, expected: &Catalogue) -> BTreeMap<String, ObservedType> {
+    let (of, mut all) = (configuration(view, pool), Vec::new());
+    for other in alike(view, pool) {
+        let record = ObservedTypes::of(view, other).filter(|it| it.of == of);
+        for (name, mut it) in record.into_iter().flat_map(|it| it.types) {
+            if it.only_node.is_some() && (it.has_lapsed || other.key() != pool.key()) {
+                it.allocatable = Resources::new();
+            }
+            all.extend(it.holds_in(expected, &name).then_some((name, it)));
+        }
+    }
+    all.sort_by_key(|(_, it)| (it.only_node.is_none() || !it.allocatable.is_empty(), it.seen));
+    all.into_iter().collect()
+}
+
 fn with_observed(view: &View, pool: &Pool, expected: &Catalogue) -> Catalogue {
-    let of = configuration(view, pool);
-    let records =
-        alike(view, pool).filter_map(|it| ObservedTypes::of(view, it)).filter(|it| it.of == of);
-    let mut observed: Vec<_> = records.flat_map(|it| it.types).collect();
-    observed.retain(|(name, it)| it.holds_in(expected, name));
+    let observed = observed(view, pool, expected);
     if observed.is_empty() {
         return expected.clone();
     }
-    observed.sort_by_key(|(_, it)| it.seen);
-    let observed: BTreeMap<_, _> = observed.into_iter().collect();
     // Every real Node has some of these, so a type without a Node gets the least that any has had.
     let least = |name| {
         let amounts = observed.values().filter_map(|it| it.allocatable.value(name));
@@ -279,7 +412,13 @@ fn with_observed(view: &View, pool: &Pool, expected: &Catalogue) -> Catalogue {
     };
     let gaps: Vec<_> = ["ephemeral-storage", "pods"].into_iter().filter_map(least).collect();
     expected.map_types(|it| {
-        observed.get(&it.name).into_iter().for_each(|observed| observed.apply(it));
+        match observed.get(&it.name) {
+            Some(observed) => observed.apply(it),
+            None => {
+                let amounts = inferred(&observed, expected, it);
+                shrink(it, &amounts);
+            }
+        }
         for &(name, amount) in &gaps {
             if !it.capacity.contains(name) {
                 it.capacity.set(name, amount);
@@ -383,8 +522,7 @@ mod tests {
 
     #[test]
     fn a_learnt_size_holds_only_for_the_listed_size_that_it_corrected() {
-        let larger =
-            catalogue().map_types(|it| it.capacity.set("cpu", lifecycle_core::Quantity::whole(8)));
+        let larger = catalogue().map_types(|it| it.capacity.set("cpu", Quantity::whole(8)));
         for old in ["1800m", "2"] {
             let objects = machine("old", 60, json!({"cpu": old}));
             let fixture = Fixture::new(objects.into_iter().chain([pool("default", json!({}))]));
@@ -396,7 +534,7 @@ mod tests {
 
             let [claim, node] = machine("new", 0, json!({"cpu": "7"}));
             let mut instance = instance("new");
-            instance.capacity.set("cpu", lifecycle_core::Quantity::whole(7));
+            instance.capacity.set("cpu", Quantity::whole(7));
             [claim, node].into_iter().for_each(|it| fixture.put(it));
             let mut claim = Claim::clone(&fixture.claim("new"));
             crate::rules::launch::record_launch(&mut claim, &instance, &larger, NOW);
@@ -462,5 +600,56 @@ mod tests {
             fixture.snapshot(|at| shortfalls(at.view, &fixture.pool("default"), &listed)),
             [] as [String; 0]
         );
+    }
+
+    #[test]
+    fn an_outlier_counts_briefly_and_only_in_its_pool_until_another_node_agrees() {
+        for (resource, small, sound) in [("cpu", "1", "2"), ("pods", "1", "110")] {
+            let mut fixture = Fixture::new([pool("default", json!({})), pool("alike", json!({}))]);
+            let add = |fixture: &Fixture, name, seconds, amount| {
+                let objects = machine(name, seconds, json!({resource: amount}));
+                objects.into_iter().for_each(|it| fixture.put(it));
+            };
+            let amounts = |fixture: &Fixture| {
+                learn(fixture, &catalogue());
+                ["default", "alike"]
+                    .map(|it| amount(fixture, it, &catalogue(), ["small", resource]))
+            };
+            add(&fixture, "a", 9, small);
+            assert_eq!([amounts(&fixture), amounts(&fixture)], [[small, sound]; 2]);
+            fixture.now += OUTLIER_BELIEVED_FOR;
+            assert_eq!(amounts(&fixture), [sound; 2]);
+            add(&fixture, "b", 8, small);
+            assert_eq!(amounts(&fixture), [small; 2]);
+
+            for name in ["c", "d"] {
+                add(&fixture, name, 60, sound);
+                let labels = json!({"metadata": {"labels": {keys::NODE_POOL: "alike"}}});
+                fixture.put(claim_at(Stage::Initialized, name, labels));
+            }
+            assert_eq!(amounts(&fixture), [sound; 2], "older Nodes of another pool outweigh them");
+        }
+    }
+
+    #[test]
+    fn a_type_is_expected_to_be_like_one_of_its_size_until_its_own_node_says_otherwise() {
+        let small = catalogue().get("small").unwrap().clone();
+        let mut twin = small.clone();
+        twin.name = "twin".into();
+        let listed = Catalogue::new(vec![small, twin, catalogue().get("large").unwrap().clone()]);
+        let objects = machine("a", 60, json!({"memory": "7Gi"}));
+        let fixture = Fixture::new(objects.into_iter().chain([pool("default", json!({}))]));
+        let gibibytes = || {
+            learn(&fixture, &listed);
+            let real =
+                Corrected::new(&fixture.cluster.view(), &fixture.pool("default"), &listed).real;
+            let of = |name| real.get(name).unwrap().allocatable().amount("memory").units() >> 30;
+            ["small", "twin", "large"].map(of)
+        };
+        assert_eq!(gibibytes(), [7, 7, 64]);
+        let [claim, node] = machine("b", 0, json!({}));
+        fixture.put(with(claim, json!({"metadata": {"labels": {names::INSTANCE_TYPE: "twin"}}})));
+        fixture.put(node);
+        assert_eq!([gibibytes(), gibibytes()], [[7, 8, 64]; 2]);
     }
 }

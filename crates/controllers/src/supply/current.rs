@@ -18,7 +18,12 @@ pub(crate) struct Supply {
     pub(crate) catalogues: HashMap<Key, Catalogue>,
     /// The pools that may not launch now, each with the reason.
     pub(crate) excluded: HashMap<Key, String>,
+    /// The offerings that had no capacity.
     pub(crate) set_aside: BTreeSet<OfferingId>,
+    /// The offerings that are planned only if no other will do.
+    pub(crate) avoided: BTreeSet<OfferingId>,
+    /// The pools that may launch only one machine, because their last one failed.
+    pub(crate) on_trial: Vec<Key>,
     /// How many claims may exist although the cache lacks them. Their pools are excluded.
     pub(crate) unconfirmed: usize,
 }
@@ -41,6 +46,7 @@ impl Supply {
     pub(crate) fn usage(&self, Snapshot { view, scope, .. }: Snapshot<'_>) -> Usage {
         let mut usage = Usage::count(view, scope, |key| self.catalogues.get(key).cloned());
         usage.nodes += self.unconfirmed;
+        self.on_trial.iter().for_each(|pool| usage.allow_only_one_more(pool));
         usage
     }
 }

@@ -69,6 +69,6 @@ pub(crate) fn sold_out(
 ) -> Option<Problem<'static>> {
     let suitable = catalogue.suitable(&pool.requirements(), &Resources::new());
     let has_one =
-        suitable.iter().any(|it| it.offering.is_in_stock() && !set_aside.contains(&it.id()));
+        suitable.iter().any(|it| it.offering.is_in_stock() && !it.id().is_among(set_aside));
     (!has_one).then(|| ("InsufficientCapacity", "no suitable offering is available".into()))
 }

@@ -37,13 +37,13 @@ pub(super) fn subtract_pending_launches(
 
 /// The offering that launch is trying for the claim, or will try next.
 fn next_offering(claim: &Claim, catalogue: &Catalogue) -> Option<OfferingId> {
-    let failed = claim.unavailable_offerings();
+    let failed = claim.unavailable_offerings().into_iter().collect();
     let in_stock =
         suitable_offerings(claim, catalogue).into_iter().filter(|it| it.offering.is_in_stock());
     tried_offering(claim)
         .into_iter()
         .chain(in_stock.map(|it| it.id()))
-        .find(|id| !failed.contains(id))
+        .find(|id| !id.is_among(&failed))
 }
 
 #[cfg(test)]

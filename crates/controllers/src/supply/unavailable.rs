@@ -13,7 +13,7 @@ use lifecycle_api::{OfferingId, Stage, keys};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::rules::interruption::reclaimed_offering;
+use crate::rules::{interruption::reclaimed_offering, launch::suspected_scopes};
 
 /// What a machine would be bought for.
 #[derive(Clone, Copy)]
@@ -32,8 +32,14 @@ impl Purpose {
     }
 }
 
-/// When each offering last failed.
-type Table = Mutex<BTreeMap<OfferingId, Instant>>;
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Cause {
+    SoldOut,
+    Reclaimed,
+}
+
+/// When each offering, or each scope of offerings, last failed.
+type Table = Mutex<BTreeMap<(OfferingId, Cause), Instant>>;
 
 pub(crate) struct Unavailable {
     table: Arc<Table>,
@@ -47,10 +53,20 @@ impl Unavailable {
         Self { table, _subscription: cluster.subscribe(move |_, change| observe(&shared, change)) }
     }
 
+    /// The offerings and scopes that had no capacity.
     pub(crate) fn offerings(&self, purpose: Purpose) -> BTreeSet<OfferingId> {
+        self.recent(Cause::SoldOut, purpose)
+    }
+
+    /// The offerings and scopes that are tried last, because they are only likely to fail.
+    pub(crate) fn avoided(&self, purpose: Purpose) -> BTreeSet<OfferingId> {
+        &self.recent(Cause::Reclaimed, purpose) | &suspected_scopes(&self.offerings(purpose))
+    }
+
+    fn recent(&self, cause: Cause, purpose: Purpose) -> BTreeSet<OfferingId> {
         let table = self.table.lock();
         let recent = table.iter().filter(|(_, since)| since.elapsed() < purpose.avoids_for());
-        recent.map(|(id, _)| id.clone()).collect()
+        recent.filter(|(key, _)| key.1 == cause).map(|(key, _)| key.0.clone()).collect()
     }
 }
 
@@ -58,7 +74,10 @@ fn observe(table: &Table, change: &Change) {
     match (&change.before, &change.after) {
         // Its machine is free for another claim.
         (Some(Object::Claim(gone)), None) if reclaimed_offering(gone).is_none() => {
-            gone.offering().and_then(|id| table.lock().remove(&id));
+            for id in gone.offering().into_iter().flat_map(|id| id.scopes().into_iter().chain([id]))
+            {
+                table.lock().remove(&(id, Cause::SoldOut));
+            }
         }
         (old, Some(Object::Claim(new))) => {
             let is_new = |key| {
@@ -70,10 +89,11 @@ fn observe(table: &Table, change: &Change) {
             let sold_out =
                 (is_new(keys::UNAVAILABLE) && is_recent).then(|| new.unavailable_offerings());
             let reclaimed = is_new(keys::INTERRUPTION).then(|| reclaimed_offering(new));
-            for id in sold_out.into_iter().flatten().chain(reclaimed.flatten()) {
+            let sold_out = sold_out.into_iter().flatten().map(|id| (id, Cause::SoldOut));
+            for key in sold_out.chain(reclaimed.flatten().map(|id| (id, Cause::Reclaimed))) {
                 let mut table = table.lock();
                 table.retain(|_, since| since.elapsed() < Purpose::Saving.avoids_for());
-                table.insert(id, Instant::now());
+                table.insert(key, Instant::now());
             }
         }
         _ => {}
@@ -108,5 +128,15 @@ mod tests {
         let running = fixture.claim("running");
         fixture.cluster.observe_gone(Kind::Claim(running.version), &running.meta);
         assert_eq!(counts(), [0, 0]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_reclaimed_offering_is_only_tried_last() {
+        let fixture = Fixture::new([]);
+        let table = Unavailable::follow(&fixture.cluster);
+        let notice = json!({"kind": "Spot", "deadline": NOW, "since": NOW});
+        fixture.put(claim_at(Stage::Initialized, "a", annotated(keys::INTERRUPTION, notice)));
+        let found = [table.offerings(Purpose::Capacity), table.avoided(Purpose::Capacity)];
+        assert_eq!(found.map(|it| it.len()), [0, 1]);
     }
 }

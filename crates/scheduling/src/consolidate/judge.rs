@@ -36,7 +36,9 @@ pub(super) fn judge(
     }
     let (price, after) = (removed.iter().map(|it| it.price).sum::<f64>(), plan.price());
     let ceiling = ceiling(removed.iter().copied());
-    if after > ceiling * (1.0 + ROUNDING) || after >= price * (1.0 - ROUNDING) {
+    // A move that only removes nodes frees them, even if they cost nothing.
+    let is_dear = after > ceiling * (1.0 + ROUNDING) || after >= price * (1.0 - ROUNDING);
+    if is_dear && !plan.new_nodes.is_empty() {
         let pod = plan.new_nodes.iter().flat_map(|it| &it.pods).next().map(|&pod| path(pod));
         return Err(Stay::SmallSaving { pod, price, after, ceiling });
     }

@@ -52,8 +52,8 @@ ingredients! {
     Overlays = 15,
     /// A CapacityBuffer keeps room
     Buffers = 15,
-    /// Joiner runs with --node-repair
-    NodeRepair = 20,
+    /// Joiner runs with --repair-toleration=8m
+    EarlyRepair = 20,
     /// Each controller is a process of its own
     SeparateProcesses = 15,
     /// Each process has a standby, and they share a Lease
@@ -161,17 +161,8 @@ ingredients! {
 
 /// The ingredients that expose a fault which is not mended yet. No seed gets them unless they are
 /// asked for, so that CI's seeds pass. Mending a fault removes its line.
-pub const EXCLUDED: &[(Ingredient, &str)] = &[
-    (Ingredient::TolerantPods, "their machine is deleted under them, whatever their PDB says"),
-    (Ingredient::DistantMaintenance, "a pod's long grace makes a distant deadline count as near"),
-    (Ingredient::MaintenanceOnNewMachines, "each new machine is deleted while it boots"),
-    (Ingredient::StaleNotices, "a notice that has passed forces pods out"),
-    (Ingredient::DeadNodes, "without --node-repair a dead node stays, and uses up the budget"),
-    (Ingredient::StuckStartupTaints, "a node that never initializes stays for ever"),
-    (Ingredient::OutlierNodes, "one small Node shrinks its type for every pool"),
-    (Ingredient::HostilePool, "machines are bought in a loop for a pod that is thrown out"),
-    (Ingredient::CrowdedFlawedPool, "a whole batch is bought again after each failure"),
-];
+pub const EXCLUDED: &[(Ingredient, &str)] =
+    &[(Ingredient::TolerantPods, "their machine is deleted under them, whatever their PDB says")];
 
 /// The ingredients of one world.
 #[derive(Debug, Clone, Default)]

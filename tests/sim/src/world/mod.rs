@@ -78,7 +78,7 @@ impl World {
             // A silent watch is noticed after 65 seconds.
             staleness: SignedDuration::from_secs(90),
             patience: SignedDuration::from_mins(30),
-            repairs: recipe.has(NodeRepair),
+            repairs: true,
             flawed_pools: flaws.iter().map(|it| it.pool()).collect(),
             crowded_pools: flaws.iter().filter(|it| it.pods() > 1).map(|it| it.pool()).collect(),
             reservation: RESERVED as usize,

@@ -54,7 +54,7 @@ impl Processes {
             false => vec![(SEPARATE.map(|it| it.0).into(), ["joiner", "joiner-2"])],
         };
         let mut settings = Settings::default();
-        settings.node_repair |= recipe.has(NodeRepair);
+        settings.repair_toleration = recipe.has(EarlyRepair).then_some(Duration::from_mins(8));
         let mut all = Vec::new();
         for (controllers, names) in groups {
             let lease = recipe.has(Standbys).then_some(names[0]);

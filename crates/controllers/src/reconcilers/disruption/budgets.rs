@@ -50,7 +50,7 @@ impl<'a> Budgets<'a> {
             }
             allowance
         });
-        usage.counted_against(node) < allowance
+        usage.counted_for(node, *reason) < allowance
     }
 
     /// Whether an annotation or a PodDisruptionBudget keeps the candidate. This reads all its pods,

@@ -4,7 +4,12 @@ use std::convert::Infallible;
 
 use lifecycle_api::{Claim, DisruptionReason, Key, Pool, Stage};
 
-use super::{budgets::Budgets, command::Candidate, conditions::DisruptionReasons};
+use super::{
+    budgets::Budgets,
+    command::Candidate,
+    conditions::{DisruptionReasons, starts_slowly},
+    forceful,
+};
 use crate::{
     hash::HashMap,
     rules::{
@@ -21,6 +26,13 @@ use crate::{
 /// Whether the lack of room that made the claim back off has stopped mattering.
 fn no_longer_needs_room(claim: &Claim, pool: &Pool) -> bool {
     PoolSettings::of(pool).deletes_first && Notice::of(claim).is_none()
+}
+
+/// A `terminationGracePeriod` overrides the pods' protections, which an early expiry must not do.
+fn must_await_deadline(at: Snapshot<'_>, Candidate { claim, node, .. }: &Candidate) -> bool {
+    claim.spec.termination_grace_period.is_some()
+        && forceful::expiry(at.view, claim).is_some()
+        && blockers::any(at.view, claim, node, DisruptionReason::OverLimit, at.now).is_some()
 }
 
 /// One candidate for each claim and reason. Nodes without a workload come first, and then those
@@ -50,7 +62,9 @@ pub(super) fn find(
             let is_in_use = replacements.contains(&key)
                 || blockers::is_nominated(claim, now) && !is_imminent(claim, now);
             let is_leaving = claim.is_leaving() || node.is_leaving();
-            let is_known = claim.has_reached(Stage::Initialized) && node.meta.unreadable.is_none();
+            let has_started = claim.has_reached(Stage::Initialized)
+                || starts_slowly(claim, now) && !has_workload(view, claim);
+            let is_known = has_started && node.meta.unreadable.is_none();
             if is_in_use || is_leaving || !is_known {
                 continue;
             }
@@ -67,6 +81,7 @@ pub(super) fn find(
                         !has_workload && budgets.has_room(&it) && !budgets.is_blocked(&it)
                     }
                     DisruptionReason::OverLimit => budgets.has_room(&it),
+                    DisruptionReason::Expired if must_await_deadline(at, &it) => false,
                     _ => !is_backing_off && budgets.has_room(&it),
                 };
                 ranked.extend(is_candidate.then_some(((has_workload, since), it)));

@@ -84,7 +84,9 @@ impl Disruptor<'_> {
     }
 
     async fn disrupt_by_force(&self, update: &mut ClaimUpdate<'_>) -> Result<(), Error> {
-        let (context, policies) = (self.context, &self.cloud.info.repair_policies);
+        let (context, info) = (self.context, &self.cloud.info);
+        let may_repair = info.delete_stops_machine || context.settings.repair_without_proof;
+        let policies = if may_repair { &info.repair_policies[..] } else { &[] };
         let mut seen = forceful::Observed::default();
         loop {
             let decision =

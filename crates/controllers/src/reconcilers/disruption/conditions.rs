@@ -10,18 +10,26 @@ use lifecycle_core::{Condition, ConditionStatus};
 
 use super::{
     drift::{self, TypeCheck},
+    forceful,
     times::with_clamped_times,
 };
 use crate::{
     rules::{
-        buffers::holds_room, consolidation, controls::PoolSettings, has_workload,
-        interruption::Notice, limits, only_node,
+        buffers::holds_room, consolidation, has_workload, interruption::Notice, limits, only_node,
     },
     runtime::{CloudInfo, Decision, Event, Snapshot, age, time_left},
 };
 
 /// `joiner/empty-since` is written only after this long, which saves two writes for a new node.
 const STORE_EMPTY_AFTER: Duration = Duration::from_secs(5);
+
+/// A node that takes longer than this to initialize may be removed as empty or drifted meanwhile.
+const SLOW_START: Duration = Duration::from_mins(5);
+
+pub(super) fn starts_slowly(claim: &Claim, now: Timestamp) -> bool {
+    !claim.has_reached(Stage::Initialized)
+        && claim.reached_at(Stage::Registered).is_some_and(|at| age(at, now) >= SLOW_START)
+}
 
 /// Why a claim should be disrupted, and since when. The reason that is tried first comes first.
 pub(super) type DisruptionReasons = Vec<(DisruptionReason, Timestamp)>;
@@ -89,6 +97,10 @@ pub(super) fn decide(
         let over =
             limits::must_shrink(at.view, pool).then_some((DisruptionReason::OverLimit, since));
         decider.decision.wanted.reasons.extend(over);
+        let registered = claim.reached_at(Stage::Registered);
+        if let Some(since) = registered.filter(|_| !claim.has_reached(Stage::Initialized)) {
+            decider.decision.has_passed(since, SLOW_START, at.now);
+        }
         decider.emptiness();
         decider.expiry();
         let action = decider.drift();
@@ -134,7 +146,7 @@ impl Decider<'_> {
         let (Snapshot { view, settings, now, .. }, pool) = (self.at, self.pool);
         let claim = &mut self.decision.wanted.claim;
         let is_empty = self.node.is_some()
-            && claim.has_reached(Stage::Initialized)
+            && (claim.has_reached(Stage::Initialized) || starts_slowly(claim, now))
             && !has_workload(view, claim)
             && !holds_room(claim);
         let Some(delay) = pool.empty_after.filter(|_| is_empty && pool.replicas.is_none()) else {
@@ -143,7 +155,8 @@ impl Decider<'_> {
         };
         // Pods may have left while Joiner was down, so without a record the timer starts now.
         let (stored, version) = (claim.annotated_time(keys::EMPTY_SINCE), claim.version);
-        let initialized = initialized_at(claim, now).unwrap_or(now);
+        let unknown = if starts_slowly(claim, now) { Timestamp::UNIX_EPOCH } else { now };
+        let initialized = initialized_at(claim, now).unwrap_or(unknown);
         let since = stored.max(self.seen.last_pod_event).unwrap_or(now).max(initialized);
         let is_due = self.decision.has_passed(since, delay.max(settings.min_empty_time), now);
         let is_stored =
@@ -180,13 +193,22 @@ impl Decider<'_> {
         self.mark(Marker::Idle, (is_due && version == ApiVersion::V1).then_some(kind));
     }
 
-    /// The expiry that launches replacements first: a Provisioner's, or `joiner/expiry=graceful`.
+    /// The expiry that launches replacements first: a Provisioner's, `joiner/expiry=graceful`, or
+    /// the one that comes before a forceful expiry.
     fn expiry(&mut self) {
-        let claim = &self.decision.wanted.claim;
+        let (Snapshot { view, now, .. }, claim) = (self.at, &self.decision.wanted.claim);
         let own = claim.spec.expire_after.as_ref().and_then(|life| life.get());
-        let life = own
-            .filter(|_| PoolSettings::of(self.pool).expires_gracefully)
-            .or(self.pool.expire_after);
+        let kind = claim.version.marker_condition(Marker::Expired);
+        let life = match forceful::expiry(view, claim) {
+            // The pool is counted only when that matters, and a change of its size undoes nothing.
+            Some((created, life))
+                if age(created, now) < life / 2 || claim.status.conditions.is_true(kind) =>
+            {
+                Some(life / 2)
+            }
+            Some((_, life)) => Some(forceful::replacement_age(view, self.pool, life)),
+            None => own.or(self.pool.expire_after),
+        };
         // A linked Machine is younger than its Node.
         let node = self.node.filter(|_| claim.version == ApiVersion::V1Alpha5);
         let created =

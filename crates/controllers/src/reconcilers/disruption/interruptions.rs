@@ -11,7 +11,7 @@ use super::disruptor::Disruptor;
 use crate::{
     Error,
     hash::HashMap,
-    rules::interruption::{NOTICE, Notice},
+    rules::interruption::{NOTICE, Notice, counts, drain_deadline, is_near},
     runtime::{Event, Snapshot, metrics, report},
 };
 
@@ -20,24 +20,37 @@ pub(super) fn changes(
     at: Snapshot<'_>,
     reported: &[Interruption],
 ) -> Vec<(Arc<Claim>, Option<Notice>)> {
-    let mut earliest = HashMap::<&str, &Interruption>::default();
-    for it in reported {
-        let known = earliest.entry(&it.provider_id).or_insert(it);
-        *known = std::cmp::min_by_key(*known, it, |it| it.deadline);
-    }
+    let mut by_id = HashMap::<&str, Vec<&Interruption>>::default();
+    reported.iter().for_each(|it| by_id.entry(&it.provider_id).or_default().push(it));
     let change = |claim: &Arc<Claim>| {
         let stored = Notice::of(claim);
         let since = stored.map_or(at.now, |it| it.since);
-        let wanted = match earliest.get(claim.provider_id()?) {
-            Some(it) => Some(Notice { kind: it.kind, deadline: it.deadline, since }),
+        let own = by_id.get(claim.provider_id()?).into_iter().flatten();
+        let earliest =
+            own.filter(|it| counts(claim, it.deadline, at.now)).min_by_key(|it| it.deadline);
+        let wanted = match earliest {
+            Some(&&Interruption { kind, deadline, .. }) => {
+                Some(Notice { kind, deadline, since, is_near: is_near(deadline, at.now) })
+            }
             // A cloud also stops reporting an instance that it has stopped.
-            None => stored.filter(|it| claim.meta.is_deleting() || it.deadline <= at.now),
+            None => stored.filter(|it| {
+                it.deadline <= at.now || claim.meta.is_deleting() && drain_deadline(claim).is_some()
+            }),
         };
         let wanted = wanted.filter(|it| !it.is_outlived(at.view, claim, at.now));
         (wanted != stored).then(|| (claim.clone(), wanted))
     };
     let claims = at.view.claims().filter(|it| at.scope.owns_claim(at.view, it));
     claims.filter_map(change).collect()
+}
+
+/// The stored notices. Their deadlines come nearer while the provider fails to answer.
+fn last_reported(at: Snapshot<'_>) -> Vec<Interruption> {
+    let reported = |claim: &Arc<Claim>| {
+        let notice = Notice::of(claim)?;
+        Some(Interruption::new(claim.provider_id()?, notice.kind, notice.deadline))
+    };
+    at.view.claims().filter_map(reported).collect()
 }
 
 impl Disruptor<'_> {
@@ -48,17 +61,16 @@ impl Disruptor<'_> {
         }
         loop {
             context.synced().await;
-            match self.cloud.interruptions().await {
-                Ok(reported) => {
-                    let changes = context.snapshot(|at| changes(at, &reported));
-                    let writes = changes.iter().map(async |(claim, notice)| {
-                        let outcome = self.store_notice(claim, *notice).await;
-                        outcome.unwrap_or_else(|error| report("disruption", &claim.key(), &error));
-                    });
-                    join_all(writes).await;
-                }
-                Err(error) => report("disruption", &"interruptions", &error),
-            }
+            let reported = self.cloud.interruptions().await.unwrap_or_else(|error| {
+                report("disruption", &"interruptions", &error);
+                context.snapshot(last_reported)
+            });
+            let changes = context.snapshot(|at| changes(at, &reported));
+            let writes = changes.iter().map(async |(claim, notice)| {
+                let outcome = self.store_notice(claim, *notice).await;
+                outcome.unwrap_or_else(|error| report("disruption", &claim.key(), &error));
+            });
+            join_all(writes).await;
             tokio::time::sleep(context.settings.interruption_interval).await;
         }
     }

@@ -260,7 +260,8 @@ impl<'a> Progress<'a> {
             let (reason, pool) = (claim.disruption()?.reason, view.pool(&claim.pool_key()?)?);
             let closed = budget::closed(view, pool, reason, now);
             blockers::pause(view, claim)
-                .or(closed.filter(|_| !blockers::is_inevitable(claim, reason, now)))
+                .or(closed)
+                .filter(|_| !blockers::is_inevitable(claim, reason, now))
         };
         let mut pools = HashSet::default();
         let one_of_each_pool = self.command.live().filter(|it| pools.insert(it.pool_key()));

@@ -3,6 +3,7 @@
 mod claims;
 mod invalid;
 mod missing_crds;
+mod nodes;
 mod sweep;
 #[cfg(test)]
 mod tests;
@@ -109,7 +110,35 @@ impl Collector<'_> {
         let seen = Observed { claims, instances, ..Observed::default() };
         let cloud = &self.cloud.info;
         self.report(self.collect(seen, |at, seen| claims::without_instance(at, cloud, seen)).await);
+        self.report(self.remove_nodes(instances).await);
         self.sweep(instances, orphans).await
+    }
+
+    /// Deletes the Nodes that are left behind, if a fresh read and a get call agree.
+    async fn remove_nodes(&self, instances: &[Instance]) -> Result<(), Error> {
+        let Self { context, cloud, .. } = self;
+        let find = |at: Snapshot<'_>| {
+            let mut found = nodes::left_behind(at, instances);
+            found.retain(|node| at.scope.owns_node(node));
+            found
+        };
+        if context.snapshot(find).is_empty() {
+            return Ok(());
+        }
+        context.watches.refresh(Kind::Node).await?;
+        let remove = async |node: Arc<lifecycle_api::Node>| {
+            let wanted = InstanceRef::new(&cloud.info.cluster_id, Some(&node.provider_id), None);
+            if cloud.get(&wanted).await?.is_none() {
+                context.api.delete_node(&node).await?;
+                tracing::info!(
+                    node = node.meta.name,
+                    "deleted a Node without a claim or an instance"
+                );
+            }
+            Ok(())
+        };
+        self.call_in_batches(context.snapshot(find).into_iter().map(remove).collect()).await;
+        Ok(())
     }
 
     async fn collect(

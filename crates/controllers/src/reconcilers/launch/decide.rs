@@ -12,7 +12,7 @@ use crate::{
     Error,
     rules::launch::{
         LaunchAttempt, avoided_offerings, is_affordable, launched_as, own_labels, record_launch,
-        suitable_offerings, tried_offering,
+        suitable_offerings, suspected_scopes, tried_offering,
     },
     runtime::{CloudInfo, Decision, Event, Lookup, Snapshot, age, time_left},
 };
@@ -33,6 +33,8 @@ pub(super) struct Observed {
     pub(super) catalogue: Option<Catalogue>,
     /// The offerings that have just failed other claims.
     pub(super) unavailable: BTreeSet<OfferingId>,
+    /// Those that are only likely to fail.
+    pub(super) avoided: BTreeSet<OfferingId>,
     pub(super) launch_annotations: Labels,
     pub(super) created: Option<(Box<CreateRequest>, Result<Instance, Error>)>,
     pub(super) has_read_nodes: bool,
@@ -225,23 +227,35 @@ impl Decider<'_> {
         }
         let Some(catalogue) = &self.seen.catalogue else { return Action::GetCatalogue };
         let claim = &mut self.decision.wanted;
-        let (suitable, failed) =
-            (suitable_offerings(claim, catalogue), claim.unavailable_offerings());
+        let (suitable, failed) = (
+            suitable_offerings(claim, catalogue),
+            BTreeSet::from_iter(claim.unavailable_offerings()),
+        );
         if suitable.is_empty() {
             return self.fail("no instance type meets the claim's requirements and requests");
         }
         let is_open = |it: &Choice<'_>| {
             it.offering.is_in_stock()
                 && is_affordable(claim, it.offering.price)
-                && (failed.is_empty() || !failed.contains(&it.id()))
+                && (failed.is_empty() || !it.id().is_among(&failed))
         };
         // A call of unknown outcome is repeated as it was. Among equals the cheapest comes first.
         let unsettled = previous.and(tried_offering(claim));
         let mut avoided = self.seen.unavailable.clone();
         avoided.extend(avoided_offerings(claim));
+        let suspected = suspected_scopes(failed.iter().chain(&self.seen.unavailable));
+        avoided.extend(self.seen.avoided.iter().filter(|it| !suspected.contains(it)).cloned());
         let rank = |it: &Choice<'_>| {
             let is_other = unsettled.as_ref().is_some_and(|id| *id != it.id());
-            (is_other, !avoided.is_empty() && avoided.contains(&it.id()))
+            if avoided.is_empty() && suspected.is_empty() {
+                return (is_other, false, 0);
+            }
+            let id = it.id();
+            (
+                is_other,
+                id.is_among(&avoided),
+                id.scopes().iter().filter(|it| suspected.contains(it)).count(),
+            )
         };
         let choice = suitable.into_iter().filter(is_open).min_by_key(rank);
         let Some(choice) = choice.filter(|_| failed.len() < MAX_OFFERINGS) else {
@@ -286,6 +300,15 @@ impl Decider<'_> {
         Action::Create(Box::new(request))
     }
 
+    fn sold_out(&mut self, offering: OfferingId, detail: &str) -> Option<Action> {
+        self.warn("InsufficientCapacityError", format!("{offering}: {detail}"));
+        let claim = &mut self.decision.wanted;
+        let mut failed = claim.unavailable_offerings();
+        failed.push(offering);
+        claim.meta.annotations.set(keys::UNAVAILABLE, json!(failed).to_string());
+        self.decision.wait(Duration::ZERO)
+    }
+
     fn after_create(
         &mut self,
         request: &CreateRequest,
@@ -311,12 +334,12 @@ impl Decider<'_> {
                 Some(self.class_not_ready(detail))
             }
             Err(Error::Provider(CloudError::InsufficientCapacity(detail))) => {
-                let mut failed = claim.unavailable_offerings();
-                failed.push(request.offering.clone());
-                claim.meta.annotations.set(keys::UNAVAILABLE, json!(failed).to_string());
-                self.warn("InsufficientCapacityError", format!("{}: {detail}", request.offering));
-                self.decision.wait(Duration::ZERO)
+                self.sold_out(request.offering.clone(), detail)
             }
+            Err(Error::Provider(CloudError::Shortage(scope, detail))) => {
+                self.sold_out(scope.around(&request.offering), detail)
+            }
+            Err(error @ Error::Provider(CloudError::Refused(_))) => Some(self.after_error(error)),
             Err(error) => return Some(self.after_error(error)),
         };
         // This attempt made nothing, but the outcome of the one before it is still unknown.

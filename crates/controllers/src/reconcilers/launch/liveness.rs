@@ -11,6 +11,8 @@ use crate::{
     runtime::{Decision, Event, Snapshot, stored_time_left},
 };
 
+const RECHECK_TURN: Duration = Duration::from_secs(10);
+
 #[derive(Debug)]
 pub(super) enum Action {
     ReadNodes,
@@ -43,7 +45,22 @@ pub(crate) fn timeout(claim: &Claim, settings: &Settings) -> Option<Timeout> {
 /// Whether the timeout of `stage` is only reported, because the machine may be running pods.
 pub(crate) fn is_kept(view: &View, claim: &Claim, stage: Stage) -> bool {
     let has_ready_node = view.nodes_of(claim).any(|node| node.may_be_ready());
-    stage != Stage::Initialized && (claim.link().is_some() || has_ready_node)
+    claim.link().is_some() || stage != Stage::Initialized && has_ready_node
+}
+
+/// Whether other claims that missed the initialization timeout go first. A Ready node may run pods
+/// all the same, so a pool loses only a fifth of its nodes at once in this way.
+fn awaits_turn(at: Snapshot<'_>, claim: &Claim) -> bool {
+    let is_late = |claim: &Claim| {
+        let timeout = timeout(claim, at.settings).filter(|it| it.stage == Stage::Initialized);
+        timeout.is_some_and(|it| stored_time_left(it.started, it.limit, at.now).is_none())
+            && claim.link().is_none()
+            && at.view.nodes_of(claim).any(|node| node.may_be_ready())
+    };
+    let Some(pool) = claim.pool_key().filter(|_| is_late(claim)) else { return false };
+    let rank = |it: &Claim| (!it.meta.is_deleting(), it.meta.created, it.key());
+    let ahead = at.view.claims_in(&pool).filter(|it| is_late(it) && rank(it) < rank(claim));
+    ahead.count() >= at.view.claims_in(&pool).count().div_ceil(5).max(1)
 }
 
 /// `failure` is the error of this reconcile, which the claim's conditions may not show.
@@ -73,6 +90,9 @@ pub(super) fn decide(
             let message = format!("{summary}; kept because it is linked or its Node is Ready");
             decision.events.push(Event::warning(claim, event, message));
             return None;
+        }
+        if awaits_turn(at, claim) {
+            return decision.wait(RECHECK_TURN);
         }
         if claim.provider_id().is_some() && !has_read_nodes {
             return Some(Action::ReadNodes);

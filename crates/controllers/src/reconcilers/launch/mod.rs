@@ -132,6 +132,7 @@ impl Launch {
                 let catalogues = &update.context.catalogues;
                 seen.catalogue = Some(catalogues.fetch(cloud, &seen.launch).await?);
                 seen.unavailable = catalogues.unavailable.offerings(Purpose::Capacity);
+                seen.avoided = catalogues.unavailable.avoided(Purpose::Capacity);
                 seen.launch_annotations = cloud.launch_annotations(&seen.launch)?;
             }
             Action::ReadNodes => {

@@ -245,6 +245,12 @@ fn an_attempt_stays_recorded_only_while_its_outcome_is_unknown() {
         (failing(json!({}), throttled(None)), "@ BackOff", "Throttled", None),
         (failing(attempted(5), throttled(None)), "GetInstance @ BackOff", "Throttled", Some(5)),
         (failing(json!({}), sold_out), "@", "", None),
+        (
+            failing(json!({}), Some(CloudError::Refused("no".into()))),
+            "@ BackOff",
+            "LaunchFailed",
+            None,
+        ),
         (slot(false), "AwaitSlot RetryAfter(2s)", "Throttled", None),
     ] {
         let Outcome { actions: actual, claim, .. } = case.run();
@@ -317,5 +323,51 @@ fn a_claim_times_out_unless_its_node_is_ready() {
             assert!(event.message.contains("cannot patch"), "{}", event.message);
             assert_eq!(event.message.contains("fake://a"), stage.is_some(), "{}", event.message);
         }
+    }
+}
+
+#[test]
+fn a_fifth_of_a_pool_times_out_of_initialization_at_once_by_default() {
+    let names: Vec<_> = (0..10).map(|it| it.to_string()).collect();
+    let machine =
+        |name: &String| [claim_at(Stage::Registered, name, json!({})), node(name, json!({}))];
+    let mut fixture = Fixture::new(names.iter().flat_map(machine));
+    for (minutes, expected) in [(28, 0), (2, 2)] {
+        fixture.now += Duration::from_mins(minutes);
+        let claims: Vec<_> = names.iter().map(|it| fixture.claim(it)).collect();
+        let actions = claims
+            .iter()
+            .filter_map(|it| fixture.snapshot(|at| liveness::decide(at, it, None, true).action));
+        assert_eq!(actions.count(), expected);
+    }
+}
+
+#[test]
+fn a_spot_quota_costs_one_refusal_if_it_is_stated_and_a_few_if_not() {
+    let small = catalogue().get("small").unwrap().clone();
+    let named = |index| {
+        let mut it = small.clone();
+        it.name = format!("t{index:02}");
+        it
+    };
+    let listed = Catalogue::new((0..90).map(named).collect::<Vec<_>>());
+    for (scope, expected) in
+        [(Some(cloudprovider::ShortageScope::CapacityType), 1..=1), (None, 3..=6)]
+    {
+        let (mut claim, mut refusals) = (Claim::clone(&Case::new(json!({})).fixture.claim("a")), 0);
+        loop {
+            let case = Case::new(json!({})).with(|it| {
+                it.fixture.put_claim(claim);
+                it.catalogue = listed.clone();
+                let stated = scope.map(|scope| CloudError::Shortage(scope, "quota".into()));
+                it.create_error = stated.or(Some(CloudError::InsufficientCapacity("quota".into())));
+            });
+            let outcome = case.run();
+            if outcome.request.unwrap().offering.capacity_type != "spot" {
+                break;
+            }
+            (claim, refusals) = (outcome.claim, refusals + 1);
+        }
+        assert!(expected.contains(&refusals), "{scope:?}: {refusals}");
     }
 }

@@ -1,7 +1,7 @@
 //! Decides whether each open claim has succeeded, and what its pool must remember of that.
 //!
-//! A claim succeeds when the pods that it was made for can run on it. Every other ending backs off
-//! its pool or its pods, so that no fault buys machines in a loop.
+//! A claim succeeds when a pod has started on it, or waits there for a reason of its own. Every
+//! other ending backs off its pool or its pods, so that no fault buys machines in a loop.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -10,13 +10,17 @@ use lifecycle_api::{Claim, Key, Pod, Stage, keys};
 use lifecycle_core::{Resources, text::first_few};
 use scheduling::Reason;
 
-use super::{state::RoundState, writes::Records};
+use super::{
+    state::{RECHECK, RoundState},
+    writes::Records,
+};
 use crate::{
     hash::{HashMap, HashSet},
     rules::{
         buffers, has_workload,
         launch::tried_offering,
         launch_backoff::{Blame, Failure, LaunchBackoff},
+        moves::workload_of,
         planned_pods::{
             self, PODS_NOT_SCHEDULED, id_of, is_ending, is_sold_out, outcome_pending,
             undeclared_taints,
@@ -59,6 +63,10 @@ impl<A> Outcomes<'_, A> {
         let mut outcomes: Vec<_> = (claims.into_values())
             .filter_map(|claim| Some((claim, self.outcome(claim, &waiting)?)))
             .collect();
+        // A workload's wait must outlast the moment in which its only pod is bound.
+        let mut workloads: HashSet<_> =
+            at.view.claims().flat_map(|it| planned_pods::workloads(it)).collect();
+        workloads.extend(at.view.unbound_pods().filter_map(|it| workload_of(it)));
         // A success must not wipe out a failure that is found with it.
         outcomes.sort_by_key(|(_, outcome)| matches!(outcome, Outcome::Failed(_)));
         for (claim, outcome) in outcomes {
@@ -66,7 +74,7 @@ impl<A> Outcomes<'_, A> {
         }
         for pool in at.our_pools().into_iter().filter(|it| it.meta.unreadable.is_none()) {
             let backoff = self.backoff(&mut records, &pool.key());
-            backoff.keep_pods(|id| waiting.contains(id));
+            backoff.keep_pods(|id| waiting.contains(id) || workloads.contains(id));
             if Some(&*backoff).filter(|it| !it.is_empty())
                 == LaunchBackoff::of(at.view, pool).as_ref()
                 && at.view.unsaved(pool).is_none_or(|it| !it.contains_key(keys::LAUNCH_BACKOFF))
@@ -95,7 +103,9 @@ impl<A> Outcomes<'_, A> {
         let is_static = pool.is_some_and(|pool| pool.replicas.is_some());
         let is_gone = view.claim(&claim.key()).is_none_or(|it| it.meta.uid != claim.meta.uid);
         if is_gone || is_ending(claim) {
-            let was_needed = !pods.is_empty() || is_static && claim.disruption().is_none();
+            let was_needed = !pods.is_empty()
+                || is_static && claim.disruption().is_none()
+                || !planned_pods::successors(view, claim).is_empty();
             return Some(
                 ending(claim, pods, was_needed).map_or(Outcome::Inconclusive, Outcome::Failed),
             );
@@ -115,7 +125,21 @@ impl<A> Outcomes<'_, A> {
             return has_lasted.then_some(Outcome::Succeeded);
         }
         if is_used {
-            return pods.is_empty().then_some(Outcome::Succeeded);
+            if !pods.is_empty() {
+                return None;
+            }
+            // A pod that stays bound without starting waits for something like its image.
+            let bound = pods_of(view, claim).filter(|it| it.is_reschedulable());
+            let since = bound.filter_map(|it| it.status.started.or(it.meta.created)).min();
+            let since = since.map_or(initialized, |it| it.max(initialized));
+            if planned_pods::has_started_a_pod(view, claim)
+                || self.decision.has_passed(since, settings.scheduling_timeout, now)
+            {
+                return Some(Outcome::Succeeded);
+            }
+            // No round is asked for when a pod starts.
+            self.decision.requeue.within(RECHECK);
+            return None;
         }
         if !self.decision.has_passed(initialized, settings.scheduling_timeout, now) {
             return None;
@@ -147,7 +171,11 @@ impl<A> Outcomes<'_, A> {
                 seen.recorded.as_ref().is_none_or(|all| !all.contains(&it.meta.uid))
             };
             let Some(claim) = claim.filter(is_new) else { continue };
-            let lost: Vec<_> = planned_pods::of(claim).filter_map(|id| displaced.get(id)).collect();
+            let is_idle = !in_use.contains(&position) && !has_workload(at.view, claim);
+            let successors = is_idle.then(|| planned_pods::successors(at.view, claim));
+            let ids =
+                successors.iter().flatten().map(|it| id_of(it)).chain(planned_pods::of(claim));
+            let lost: Vec<_> = ids.filter_map(|id| displaced.get(id)).collect();
             if lost.is_empty() {
                 continue;
             }
@@ -159,9 +187,7 @@ impl<A> Outcomes<'_, A> {
                 _ if !are_refused && is_taken_by_others(at.view, claim, &lost) => {
                     failed(Blame::OtherPods, "PodsDoNotFit", misfit, ids)
                 }
-                _ if in_use.contains(&position) || has_workload(at.view, claim) => {
-                    failed(Blame::Pods, "PodsDoNotFit", misfit, ids)
-                }
+                _ if !is_idle => failed(Blame::Pods, "PodsDoNotFit", misfit, ids),
                 Some(message) => failed(Blame::Machine, "UndeclaredTaint", message, ids),
                 None if are_refused => {
                     let message = format!("the scheduler keeps {names} off the empty node {name}");
@@ -191,6 +217,9 @@ impl<A> Outcomes<'_, A> {
     fn record(&mut self, records: &mut Records, claim: &Arc<Claim>, outcome: Outcome) {
         let (Snapshot { view, now, .. }, mut meta) = (self.at, claim.meta.clone());
         meta.annotations.remove(keys::PLANNED_PODS);
+        if !matches!(&outcome, Outcome::Failed(it) if it.blame.leaves_node_in_use()) {
+            meta.annotations.remove(keys::PLANNED_WORKLOADS);
+        }
         let pool = claim.pool_key().filter(|key| self.seen.backoffs.contains_key(key));
         match (outcome, pool) {
             (Outcome::Succeeded, Some(pool)) => self.backoff(records, &pool).note_success(now),
@@ -205,7 +234,11 @@ impl<A> Outcomes<'_, A> {
                     self.decision.events.push(event);
                 }
                 let has_unused = view.claims_in(&pool).any(|it| planned_pods::is_unused(view, it));
-                self.backoff(records, &pool).note_failure(failure, has_unused, now);
+                let backoff = self.backoff(records, &pool);
+                backoff.note_failure(failure, has_unused, now);
+                for pod in planned_pods::successors(view, claim) {
+                    backoff.note_thrown_out(pod, now);
+                }
             }
             _ => {}
         }

@@ -72,6 +72,7 @@ pub(super) fn place(
         let mut claim = claim_of(pool, name, &node.requirements, node.requests.normalized());
         claim.meta.labels.overlay(&node.labels);
         let planned = node.pods.iter().filter_map(|pod| pods.get(*pod));
+        planned_pods::store_workloads(&mut claim.meta, planned.clone().map(|(pod, _)| &**pod));
         let is_moving = |key| at.view.claim(key).is_some_and(|it| StoredMove::of(it).is_some());
         if planned
             .clone()

@@ -395,3 +395,44 @@ fn machines_for_a_pod_that_is_never_served_slow_down_exponentially() {
         assert!((2..=8).contains(&bought), "seed {seed}: {bought}");
     }
 }
+
+#[test]
+fn a_bound_pod_makes_its_claim_succeed_once_it_starts_or_has_waited_there() {
+    let bound = pod("web", "a", json!({"status": {"phase": "Pending"}}));
+    for (seconds, expected) in [(59, ""), (60, "close a")] {
+        let objects =
+            [open(Stage::Initialized, seconds, "uid-web"), node("a", none()), bound.clone()];
+        assert_eq!(Rounds::new(objects).run(), expected);
+    }
+}
+
+#[test]
+fn machines_slow_down_for_a_workload_whose_pods_are_thrown_out() {
+    for fault in [json!({"spec": {"unschedulable": true}}), deleted(0)] {
+        let web =
+            |index: usize| pod("web", "", json!({"metadata": {"uid": format!("web-{index}")}}));
+        let (mut rounds, mut bought) = (Rounds::new([web(0)]), 0);
+        for _ in 0..150 {
+            rounds.run();
+            for new in std::mem::take(&mut rounds.created) {
+                let patch = json!({"metadata": {"annotations": new.meta.annotations}});
+                let patch = if fault == deleted(0) { with(patch, deleted(0)) } else { patch };
+                rounds.fixture.put(claim_at(Stage::Initialized, &new.meta.name, patch));
+                rounds.fixture.put(node(&new.meta.name, fault.clone()));
+                bought += 1;
+                rounds.fixture.put(web(bought));
+            }
+            // Other pods' claims keep succeeding.
+            rounds.seen.backoffs.values_mut().for_each(|it| it.note_success(rounds.fixture.now));
+            rounds.wait(4);
+        }
+        assert!((2..=8).contains(&bought), "{fault}: {bought}");
+    }
+}
+
+#[test]
+fn an_avoided_offering_is_planned_if_no_other_will_do() {
+    let mut rounds = Rounds::new([pod("web", "", none())]);
+    rounds.supply.avoided = catalogue().choices().map(|it| it.id()).collect();
+    assert_eq!(rounds.run(), "create [uid-web]");
+}

@@ -97,6 +97,7 @@ fn a_pass_chooses_what_the_budget_allows_and_nothing_protects() {
         // A node that is not Ready uses the place that it has.
         ("10%", "a b c-unready", Drifted, "c-unready"),
         ("10%", "a-busy b-busy c-unready", Empty, "c-unready"),
+        ("10%", "a b c-unready-busy", Empty, "a"),
         ("10%", "a-unready b-unready c", Drifted, "a-unready"),
         ("10%", "a b ok-unready", Drifted, ""),
         ("10%", "a-deleting b c-unready", Drifted, ""),

@@ -19,23 +19,23 @@ fn budgets(budgets: Value) -> Value {
 }
 
 #[test]
-fn a_paused_pool_loses_no_node_for_any_reason() {
+fn a_paused_pool_loses_no_node_that_it_could_keep() {
     let policy = [RepairPolicy::new("Ready", ConditionStatus::False, Duration::ZERO)];
     let labelled = json!({"metadata": {"labels": {keys::PAUSED: "true"}}});
     let paused = |value| annotated(keys::PAUSED, value);
     for (patch, is_paused) in
         [(paused("true"), true), (paused("yes"), true), (labelled, true), (paused(" False"), false)]
     {
-        let mut fixture = Fixture::new([pool("default", patch.clone())]);
-        fixture.settings.node_repair = true;
+        let fixture = Fixture::new([pool("default", patch.clone())]);
         let expired = json!({"spec": {"expireAfter": "1s"}});
-        for (claim, node) in [(expired, none()), (none(), not_ready(5)), (notice(0, 1), none())] {
+        for (claim, node) in [(expired, none()), (none(), not_ready(5))] {
             machine("a", claim, node).into_iter().for_each(|it| fixture.put(it));
             let claim = fixture.claim("a");
             let decision =
                 fixture.snapshot(|at| forceful::decide(at, &policy, &claim, &Default::default()));
             assert_eq!(decision.action.is_none(), is_paused, "{patch} {claim:?}");
         }
+        machine("a", notice(0, 7200), none()).into_iter().for_each(|it| fixture.put(it));
         for reason in [Empty, Expired, Drifted, Interrupted] {
             assert_eq!(
                 choose(&fixture, reason, false).0.is_empty(),

@@ -15,11 +15,23 @@ use crate::rules::drain;
 #[test]
 fn the_earliest_notice_is_stored_and_is_withdrawn_only_before_the_drain_and_the_deadline() {
     let at = |seconds| Interruption::new("fake://a", Spot, NOW + Duration::from_secs(seconds));
+    let stale = || Interruption::new("fake://a", Spot, ago(86_400));
+    let near = |mut patch: Value| {
+        let stored = &mut patch["metadata"]["annotations"][keys::INTERRUPTION];
+        *stored = stored.as_str().unwrap().replace('}', r#","near":true}"#).into();
+        patch
+    };
     for (claim, reported, expected) in [
         (none(), vec![], None),
         (none(), vec![Interruption::new("fake://b", Spot, NOW)], None),
         (none(), vec![at(120), at(60), at(90)], Some(Some((NOW, 60)))),
-        (notice(5, 60), vec![at(60)], None),
+        (near(notice(5, 60)), vec![at(60)], None),
+        (none(), vec![at(30 * 86_400)], None),
+        (created(9 * 86_400), vec![at(5 * 86_400)], Some(Some((NOW, 5 * 86_400)))),
+        (none(), vec![stale()], None),
+        (deleted(1), vec![stale()], None),
+        (none(), vec![stale(), at(60)], Some(Some((NOW, 60)))),
+        (with(notice(5, 7200), deleted(1)), vec![], Some(None)),
         (notice(5, 60), vec![at(600)], Some(Some((ago(5), 600)))),
         (notice(5, 60), vec![], Some(None)),
         (notice(5, 0), vec![], None),
@@ -75,6 +87,8 @@ fn the_drain_begins_in_time_for_the_pods_grace_and_ends_at_the_deadline() {
         (notice(60, 60), Some(30), "Some(Interrupt) Never"),
         (notice(0, 120), Some(600), "Some(Interrupt) Never"),
         (notice(0, 86_400), Some(30), "None After(85500s)"),
+        (notice(0, 5 * 86_400), Some(7 * 86_400), "None After(428400s)"),
+        (with(notice(0, 7200), starting.clone()), None, "None After(6300s)"),
         (with(notice(0, 120), starting.clone()), None, "Some(InterruptUnused) Never"),
         (with(notice(0, 120), starting), Some(30), "None After(60s)"),
         (with(notice(0, 0), deleted(1)), Some(30), "None Never"),
@@ -94,4 +108,50 @@ fn the_drain_begins_in_time_for_the_pods_grace_and_ends_at_the_deadline() {
         drain::deadline(&fixture.claim("a")).map(|it| it.duration_since(NOW).as_secs())
     };
     assert_eq!([deadline(30), deadline(90)], [Some(30), Some(60)]);
+}
+
+#[test]
+fn a_finished_pod_does_not_hasten_the_drain() {
+    let fixture = Fixture::new(machine("a", notice(0, 120), none()));
+    let finished =
+        json!({"spec": {"terminationGracePeriodSeconds": 600}, "status": {"phase": "Succeeded"}});
+    fixture.put(pod("job", "a", finished));
+    let claim = fixture.claim("a");
+    let decision = fixture.snapshot(|at| forceful::decide(at, &[], &claim, &Default::default()));
+    assert_eq!(format!("{:?} {:?}", decision.action, decision.requeue), "None After(60s)");
+}
+
+#[test]
+fn a_drain_gets_the_clouds_deadline_only_within_an_hour_of_it() {
+    let deadline = NOW + Duration::from_hours(5);
+    let mut fixture = Fixture::new(machine("a", with(notice(0, 5 * 3600), deleted(1)), none()));
+    for (minutes, expected) in [(239, None), (1, Some(deadline))] {
+        fixture.now += Duration::from_mins(minutes);
+        let reported = [Interruption::new("fake://a", Spot, deadline)];
+        for (stored, notice) in fixture.snapshot(|at| changes(at, &reported)) {
+            let mut claim = lifecycle_api::Claim::clone(&stored);
+            crate::rules::interruption::NOTICE.set(&mut claim.meta, notice.as_ref());
+            fixture.put_claim(claim);
+        }
+        assert_eq!(drain::deadline(&fixture.claim("a")), expected);
+    }
+}
+
+#[test]
+fn a_node_that_fails_long_after_its_deadline_is_not_interrupted() {
+    let stored = json!({"kind": "Maintenance", "deadline": ago(86_400), "since": ago(90_000)});
+    let fixture = Fixture::new(machine("a", annotated(keys::INTERRUPTION, stored), not_ready(8)));
+    let claim = fixture.claim("a");
+    let decision = fixture.snapshot(|at| forceful::decide(at, &[], &claim, &Default::default()));
+    assert!(decision.action.is_none());
+}
+
+#[test]
+fn a_pause_does_not_keep_a_node_that_the_cloud_is_about_to_stop() {
+    let fixture = Fixture::new(machine("a", notice(0, 1), none()));
+    fixture.put(pool("default", annotated(keys::PAUSED, true)));
+    let claim = fixture.claim("a");
+    let decision = fixture.snapshot(|at| forceful::decide(at, &[], &claim, &Default::default()));
+    assert_eq!(format!("{:?}", decision.action), "Some(Interrupt)");
+    assert_eq!(choose(&fixture, Interrupted, false).0, "a");
 }
