@@ -56,3 +56,18 @@ async fn a_timeout_gets_the_claims_node_by_name() {
     let has = |verb| before.iter().any(|it| it.is(verb, "nodes"));
     assert!(has(Verb::Get) && !has(Verb::List), "{before:?}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_registers_after_its_claim_and_machine_are_gone_is_removed() {
+    let site = Site::new(&simulated_world(), V1, "late").await;
+    let _joiner = site.start_all().await;
+    let (name, _) = site.machine("a", json!({})).await;
+    let id = site.launched(&name).await;
+    site.delete("nodeclaims", &name).await;
+    site.wait_removed(&name).await;
+
+    let pooled = json!({"metadata": {"labels": {"karpenter.sh/nodepool": site.tag}}});
+    site.create(&with(booted(&name, &id), pooled)).await;
+    site.set_ready(&name, "Unknown").await;
+    site.wait_gone("nodes", &name).await;
+}

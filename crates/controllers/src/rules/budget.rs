@@ -9,6 +9,7 @@ use lifecycle_api::{ApiVersion, Claim, DisruptionReason, Node, Pool, Stage, keys
 
 use super::{
     controls, delete_first,
+    launch::starts_slowly,
     moves::MOVED_WORKLOADS,
     pause,
     replacement::{needs_replacement, planned_by_move, replacements_of},
@@ -40,8 +41,11 @@ impl BudgetUsage {
             leaving += usize::from(is_leaving);
             spent += usize::from(is_leaving || !view.nodes_of(claim).any(|it| it.is_ready()));
         }
+        // A percentage of no nodes would keep a pool's only node while that fails to initialize.
+        let least =
+            claims.is_empty() && view.claims_in(&pool.key()).any(|it| starts_slowly(it, now));
         Self {
-            base: claims.len() + missing - count_replacements(&claims),
+            base: (claims.len() + missing - count_replacements(&claims)).max(least.into()),
             spent,
             leaving,
             is_held: hold(view, pool).is_some(),

@@ -12,7 +12,10 @@ use lifecycle_api::{
 };
 use lifecycle_core::{Labels, Requirements, Resources, names};
 
-use crate::store::{Record, clamp};
+use crate::{
+    runtime::age,
+    store::{Record, clamp},
+};
 
 const LISTED_CAPACITY: Record<Resources> = Record::new(keys::LISTED_CAPACITY);
 
@@ -41,6 +44,14 @@ impl LaunchAttempt {
         let (Self::CreateBegan(time) | Self::FirstMissed(time)) = self;
         claim.meta.annotations.set(keys::LAUNCH_ATTEMPT, time.to_string());
     }
+}
+
+/// A node that takes longer than this to initialize may be removed as empty or drifted meanwhile.
+pub(crate) const SLOW_START: Duration = Duration::from_mins(5);
+
+pub(crate) fn starts_slowly(claim: &Claim, now: Timestamp) -> bool {
+    !claim.has_reached(Stage::Initialized)
+        && claim.reached_at(Stage::Registered).is_some_and(|at| age(at, now) >= SLOW_START)
 }
 
 /// The offering that the claim's last create call asked for.

@@ -95,10 +95,11 @@ fn nodes_that_cost_nothing_are_removed_but_not_replaced() {
     for (nodes, expected) in [(&[(4, 1); 3][..], 1), (&[(4, 3); 2], 2), (&[(8, 1)], 1)] {
         let mut fleet = fleet_of(vec![sold(4, "on-demand", 0.0)], nodes, &json!({}));
         fleet.candidates.iter_mut().for_each(|it| it.price = 0.0);
-        let moves = consolidate(fleet).moves;
-        assert!(moves.iter().all(|it| it.plan.new_nodes.is_empty()), "{nodes:?}");
-        let removed: usize = moves.iter().map(|it| it.removed.len()).sum();
-        assert_eq!(nodes.len() - removed, expected, "{nodes:?}");
+        while let Some(chosen) = consolidate(fleet.clone()).moves.pop() {
+            assert!(chosen.plan.new_nodes.is_empty(), "{nodes:?}");
+            fleet.apply(&chosen);
+        }
+        assert_eq!(fleet.candidates.len(), expected, "{nodes:?}");
     }
 }
 

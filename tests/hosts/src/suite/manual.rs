@@ -77,7 +77,7 @@ pub(super) async fn chart(site: &Site, system: &Host, types: &[(&str, &[Host])])
 
     site.list(types)?;
     let timers = json!({
-        "flags": {"repair-toleration": "5s", "registration-timeout": "30s", "min-consolidate-after": "2s"},
+        "flags": {"node-repair": true, "repair-toleration": "5s", "registration-timeout": "30s", "min-consolidate-after": "2s"},
         "env": [{"name": "HOSTS_GIVE_UP_SECONDS", "value": "5"}],
     });
     fs::write(site.home.join("timers.json"), timers.to_string())?;

@@ -4,12 +4,7 @@ use std::convert::Infallible;
 
 use lifecycle_api::{Claim, DisruptionReason, Key, Pool, Stage};
 
-use super::{
-    budgets::Budgets,
-    command::Candidate,
-    conditions::{DisruptionReasons, starts_slowly},
-    forceful,
-};
+use super::{budgets::Budgets, command::Candidate, conditions::DisruptionReasons, forceful};
 use crate::{
     hash::HashMap,
     rules::{
@@ -17,6 +12,7 @@ use crate::{
         controls::PoolSettings,
         has_workload,
         interruption::{Notice, is_imminent},
+        launch::starts_slowly,
         pause::{self, Pause},
         replacement::awaited,
     },

@@ -15,21 +15,17 @@ use super::{
 };
 use crate::{
     rules::{
-        buffers::holds_room, consolidation, has_workload, interruption::Notice, limits, only_node,
+        buffers::holds_room,
+        consolidation, has_workload,
+        interruption::Notice,
+        launch::{SLOW_START, starts_slowly},
+        limits, only_node,
     },
     runtime::{CloudInfo, Decision, Event, Snapshot, age, time_left},
 };
 
 /// `joiner/empty-since` is written only after this long, which saves two writes for a new node.
 const STORE_EMPTY_AFTER: Duration = Duration::from_secs(5);
-
-/// A node that takes longer than this to initialize may be removed as empty or drifted meanwhile.
-const SLOW_START: Duration = Duration::from_mins(5);
-
-pub(super) fn starts_slowly(claim: &Claim, now: Timestamp) -> bool {
-    !claim.has_reached(Stage::Initialized)
-        && claim.reached_at(Stage::Registered).is_some_and(|at| age(at, now) >= SLOW_START)
-}
 
 /// Why a claim should be disrupted, and since when. The reason that is tried first comes first.
 pub(super) type DisruptionReasons = Vec<(DisruptionReason, Timestamp)>;

@@ -149,6 +149,7 @@ impl<A> Outcomes<'_, A> {
             // The pods that still wait may tolerate the taint, which only a plan can tell.
             _ if !pods.is_empty() => None,
             Some(message) => Some(failed(Blame::Machine, "UndeclaredTaint", message, pods)),
+            None if !planned_pods::successors(view, claim).is_empty() => None,
             None => Some(Outcome::Inconclusive),
         }
     }
