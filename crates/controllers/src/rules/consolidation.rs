@@ -71,13 +71,13 @@ pub(crate) fn node_hold(
     }
     let is_recent = claim.meta.created.is_some_and(|at| age(at, now) < KEPT_AFTER_MOVE);
     if is_recent && is_still_needed(view, claim, pods) {
-        return Some("it had to be bought for pods that an earlier move evicted, and the workload has not changed since".into());
+        return Some("it had to be bought for pods that an earlier move evicted, and the workload has not shrunk since".into());
     }
     blockers::any(view, claim, node, DisruptionReason::Underutilized, now)
 }
 
 /// Removing a node that was bought after a move would repeat that move, unless the cluster has lost
-/// a tenth of its pods or doubled them, or the node has lost half of its requests.
+/// a tenth of its pods, or the node half of its requests.
 fn is_still_needed(view: &View, claim: &Claim, pods: usize) -> bool {
     let then = claim.meta.annotations.get(keys::BOUGHT_AFTER_MOVE);
     let Some(then) = then.and_then(|it| it.parse::<usize>().ok()) else { return false };
@@ -88,9 +88,7 @@ fn is_still_needed(view: &View, claim: &Claim, pods: usize) -> bool {
     let is_halved = |name: &&str| {
         2.0 * requests.amount(name).as_f64() <= claim.spec.requests.amount(name).as_f64()
     };
-    pods > then - then.div_ceil(10)
-        && pods < then.saturating_mul(2)
-        && !["cpu", "memory"].iter().all(is_halved)
+    pods > then - then.div_ceil(10) && !["cpu", "memory"].iter().all(is_halved)
 }
 
 /// The price of the offering that a node with these labels was launched as. Of several, it is the

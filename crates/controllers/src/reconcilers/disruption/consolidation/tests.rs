@@ -146,7 +146,6 @@ fn only_nodes_that_nothing_holds_are_chosen() {
         (vec![refusing], "", only_a, "default/b"),
         (vec![bought(2, "1")], "", only_a, "an earlier move"),
         (vec![bought(3, "1")], "", both, ""),
-        (vec![bought(1, "1")], "", both, ""),
         (
             vec![with(bought(2, "1"), json!({"metadata": {"creationTimestamp": ago(7 * 86_400)}}))],
             "",
