@@ -47,7 +47,7 @@ pub(crate) fn lasting(
     let own = protection(view, claim, node, view.pods_on(&node.meta.name), reason, now)
         .or_else(|| pod_budget(view, claim, node, reason, now))
         .or_else(|| is_careful.then(|| availability::loss(view, node, now)).flatten());
-    pause(view, claim).or(own.filter(|_| !is_inevitable(claim, reason, now)))
+    pause(view, claim).or(own).filter(|_| !is_inevitable(claim, reason, now))
 }
 
 /// Names a pod on `node` that is left to finish.

@@ -13,7 +13,10 @@ use super::{
     pause::{self, Pause},
     pods_of,
 };
-use crate::Settings;
+use crate::{Settings, runtime::age};
+
+/// How long a node that was bought after a move is kept at most.
+const KEPT_AFTER_MOVE: Duration = Duration::from_hours(7 * 24);
 
 /// How long a node's pods must be unchanged; `None` if the pool does not repack.
 pub(crate) fn delay(pool: &Pool, settings: &Settings) -> Option<Duration> {
@@ -66,7 +69,8 @@ pub(crate) fn node_hold(
     if blockers::is_nominated(claim, now) {
         return Some("pending pods are expected on it".into());
     }
-    if is_still_needed(view, claim, pods) {
+    let is_recent = claim.meta.created.is_some_and(|at| age(at, now) < KEPT_AFTER_MOVE);
+    if is_recent && is_still_needed(view, claim, pods) {
         return Some("it had to be bought for pods that an earlier move evicted, and the workload has not shrunk since".into());
     }
     blockers::lasting(view, claim, node, DisruptionReason::Underutilized, now)

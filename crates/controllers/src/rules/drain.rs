@@ -8,7 +8,7 @@ use lifecycle_api::{Claim, DisruptionBudget, Pod, Protection, keys};
 
 use super::{
     availability::Terms,
-    interruption::{Notice, is_imminent},
+    interruption::{self, is_imminent},
     workloads,
 };
 use crate::runtime::time_left;
@@ -33,9 +33,9 @@ pub(crate) struct Drain {
     pub(crate) protected: Vec<Arc<Pod>>,
 }
 
-/// The deadline of a deleting claim's drain: its own, or that of an interruption.
+/// The deadline of a deleting claim's drain: its own, or that of an interruption that is near.
 pub(crate) fn deadline(claim: &Claim) -> Option<Timestamp> {
-    own_deadline(claim).into_iter().chain(Notice::of(claim).map(|it| it.deadline)).min()
+    own_deadline(claim).into_iter().chain(interruption::drain_deadline(claim)).min()
 }
 
 /// The deadline in the claim's annotation. One that passed during the claim's life is ignored:
