@@ -163,6 +163,7 @@ impl Generator {
             "phase": self.any(json!(["Running", "Succeeded"])), "conditions": self.some(conditions),
             "startTime": self.time(), "nominatedNodeName": (!is_bound).then_some("n"),
             "containerStatuses": reported("a"), "initContainerStatuses": reported("sidecar"),
+            "allocatedResources": {"memory": "65Gi"}, "resources": {"requests": {"cpu": "66"}},
         }))
     }
 

@@ -108,6 +108,8 @@ struct Status {
     start_time: Option<Timestamp>,
     container_statuses: Vec<ContainerStatus>,
     init_container_statuses: Vec<ContainerStatus>,
+    resources: Option<Amounts>,
+    allocated_resources: Resources,
 }
 
 #[derive(Default, Deserialize)]
@@ -147,16 +149,20 @@ impl Container {
         else {
             return self.declared();
         };
-        let mut held = actual.requests.clone();
-        held.raise_to(allocated_resources);
-        if !status.has_reason("PodResizePending", "Infeasible") {
-            held.raise_to(&self.declared());
-        }
-        held
+        status.while_resizing(&self.declared(), actual, allocated_resources)
     }
 }
 
 impl Status {
+    fn while_resizing(&self, asked: &Resources, actual: &Amounts, given: &Resources) -> Resources {
+        let mut held = actual.requests.clone();
+        held.raise_to(given);
+        if !self.has_reason("PodResizePending", "Infeasible") {
+            held.raise_to(asked);
+        }
+        held
+    }
+
     fn has_reason(&self, kind: &str, reason: &str) -> bool {
         self.conditions.iter().any(|c| c.kind == kind && c.reason == reason)
     }
@@ -184,6 +190,9 @@ impl Spec {
             pod_level.retain(|name, _| !total.contains(name) || name.starts_with("hugepages-"));
         }
         pod_level.overlay(&self.resources.requests);
+        if let Some(actual) = status.resources.as_ref().filter(|_| !pod_level.is_empty()) {
+            pod_level = status.while_resizing(&pod_level, actual, &status.allocated_resources);
+        }
         for (resource, amount) in pod_level.entries() {
             if matches!(resource, "cpu" | "memory") || resource.starts_with("hugepages-") {
                 total.set(resource, *amount);
@@ -270,7 +279,14 @@ mod tests {
         let sidecar = json!({"restartPolicy": "Always", "resources": {"requests": {"cpu": 2}}});
         let resized = json!([{"name": "c", "resources": {"requests": {"cpu": 3}}}]);
         let infeasible = json!([{"type": "PodResizePending", "reason": "Infeasible"}]);
+        let whole = |cpu: u32| json!({"resources": {"requests": {"cpu": cpu}}});
+        let refused = json!({"resources": {"requests": {"cpu": 3}}, "conditions": infeasible});
         for (spec, status, expected) in [
+            (whole(1), whole(3), 3),
+            (whole(9), whole(3), 9),
+            (whole(9), refused, 3),
+            (whole(1), json!({"resources": {}, "allocatedResources": {"cpu": 4}}), 4),
+            (json!({"containers": [cpu(1)]}), whole(3), 1),
             (json!({"containers": [cpu(1), cpu(2)]}), json!({}), 3),
             (json!({"containers": [{"resources": {"limits": {"cpu": 4}}}]}), json!({}), 4),
             (json!({"containers": [cpu(1)], "initContainers": [cpu(5)]}), json!({}), 5),

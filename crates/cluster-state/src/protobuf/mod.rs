@@ -137,6 +137,24 @@ mod tests {
         assert_eq!(node.meta().unreadable, None);
     }
 
+    /// The tests' API server is too old to send these fields.
+    #[test]
+    fn a_resize_at_pod_level_counts() {
+        let late = |tag: u16, content: &[u8]| {
+            let key = tag << 3 | 2;
+            [&[key as u8 | 0x80, (key >> 7) as u8, content.len() as u8], content].concat()
+        };
+        let cpu = |amount: &[u8]| [field(1, b"cpu"), field(2, &field(1, amount))].concat();
+        let requests = |amount| field(2, &cpu(amount));
+        for (allocated, actual) in [(b"3", b"2"), (b"2", b"3")] {
+            let status = [late(19, &cpu(allocated)), late(20, &requests(actual))].concat();
+            let spec = late(40, &requests(b"1"));
+            let pod = [field(1, &field(1, b"a")), field(2, &spec), field(3, &status)].concat();
+            let crate::Object::Pod(pod) = object(Kind::Pod, &pod).unwrap() else { panic!() };
+            assert_eq!(pod.spec.requests.amount("cpu").millis(), 3000);
+        }
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 

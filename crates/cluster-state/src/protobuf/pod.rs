@@ -116,6 +116,8 @@ messages! {
         [message, repeated, tag = 8] container_statuses: Vec<ContainerStatus>,
         [message, repeated, tag = 10] init_container_statuses: Vec<ContainerStatus>,
         [bytes, tag = 11] nominated_node_name: Text,
+        [message, repeated, tag = 19] allocated_resources: Vec<Resource>,
+        [message, optional, tag = 20] resources: Option<Amounts>,
     }
     Condition {
         [bytes, tag = 1] r#type: Text,
