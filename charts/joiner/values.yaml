@@ -30,7 +30,7 @@ ownerReferencesEnforced: false
 image:
   # Build it from the Containerfile and push it to a registry of yours.
   repository: joiner
-  # The chart's appVersion if empty.
+  # A tag, a digest (sha256:...) or both (TAG@sha256:...). The chart's appVersion if empty.
   tag: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
@@ -57,7 +57,8 @@ exec:
   script: ""
   # Or its path in the image or on a volume.
   command: ""
-  # The image that has the script's tools. If empty, the one above with -exec after its tag.
+  # The image that has the script's tools. If empty, the one above with -exec after its tag,
+  # or exactly that one if it has a digest.
   image: ""
   # Added to the memory limit of withPods or withoutPods, because up to 32 scripts run at once.
   memory: 2Gi

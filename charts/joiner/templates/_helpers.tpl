@@ -21,7 +21,10 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- divf (mulf (trimSuffix $unit (toString .)) (get $units $unit | default 1)) $units.Mi | ceil | int64 -}}
 {{- end -}}
 
-{{/* Validates the values, and returns the generated declarations for the chosen provider. */}}
+{{/*
+Validates the values, and returns the generated declarations for the chosen provider. `helm lint`
+only prints a failure and goes on, so it gets those of kwok if none is chosen.
+*/}}
 {{- define "joiner.declared" -}}
 {{- $provider := .Values.provider -}}
 {{- if not $provider -}}
@@ -36,7 +39,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- if and (.Values.leaderElection).name (ne .Values.mode "single") -}}
   {{- fail "leaderElection.name needs mode single, because only one process can hold a Lease" -}}
 {{- end -}}
-{{- $text := .Files.Get (printf "generated/%s.yaml" $provider) -}}
+{{- $text := .Files.Get (printf "generated/%s.yaml" ($provider | default "kwok")) -}}
 {{- $controllers := (fromYaml $text).controllers -}}
 {{- range .Values.controllers -}}
   {{- if not (hasKey $controllers .) -}}

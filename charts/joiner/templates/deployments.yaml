@@ -1,5 +1,8 @@
 {{- $values := .Values }}
-{{- $image := printf "%s:%s" $values.image.repository ($values.image.tag | default .Chart.AppVersion) }}
+{{- $tag := $values.image.tag | default .Chart.AppVersion | trimPrefix "@" }}
+{{- $image := printf "%s%s%s" $values.image.repository (ternary "@" ":" (hasPrefix "sha256:" $tag)) $tag }}
+{{- /* A digest names one image, so no other can be derived from it. */}}
+{{- $execImage := ternary $image (printf "%s-exec" $image) (contains "@" $image) }}
 {{- range include "joiner.processes" . | fromJsonArray }}
 {{- $selector := set (include "joiner.selector" $ | fromYaml) "app.kubernetes.io/component" .component }}
 {{- $exec := ternary $values.exec dict .runsScript }}
@@ -63,7 +66,7 @@ spec:
             matchLabels: {{- toYaml $selector | nindent 14 }}
       containers:
         - name: joiner
-          image: {{ ternary ($exec.image | default (printf "%s-exec" $image)) $image .runsScript | quote }}
+          image: {{ ternary ($exec.image | default $execImage) $image .runsScript | quote }}
           imagePullPolicy: {{ $values.image.pullPolicy }}
           command: [{{ .command }}]
           args: {{- toYaml .args | nindent 12 }}

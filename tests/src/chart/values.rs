@@ -30,6 +30,26 @@ async fn the_chart_passes_lint_and_has_the_version_of_the_binaries() {
 }
 
 #[tokio::test]
+async fn lint_with_the_defaults_asks_for_a_provider_and_finds_nothing_else() {
+    let printed = helm("lint --strict", None).await;
+    assert!(printed.is_success && printed.err.contains("set provider to exec"), "{printed:?}");
+    assert!(printed.err.lines().all(|it| it.contains("set provider")), "{printed:?}");
+}
+
+#[tokio::test]
+async fn a_digest_names_the_image_of_a_script_too() {
+    for (tag, expected) in [
+        ("v1", "joiner:v1-exec"),
+        ("v1@sha256:ab", "joiner:v1@sha256:ab"),
+        ("sha256:ab", "joiner@sha256:ab"),
+        ("@sha256:ab", "joiner@sha256:ab"),
+    ] {
+        let objects = render(&format!("provider=exec,exec.command=/p,image.tag={tag}")).await;
+        assert_eq!(text(pod_of(&objects, "joiner"), "/containers/0/image"), expected);
+    }
+}
+
+#[tokio::test]
 async fn wrong_values_are_refused_with_the_reason() {
     for (values, part) in [
         ("mode=single", "set provider to exec"),
