@@ -109,6 +109,13 @@ impl VolumeClaim {
         self.spec.access_modes.iter().any(|mode| mode == "ReadWriteOncePod")
     }
 
+    /// Whether the same volumes [satisfy](Volume::satisfies) it and `other`.
+    pub fn asks_for_the_same(&self, other: &Self) -> bool {
+        let (a, b) = (&self.spec, &other.spec);
+        (&a.resources, &a.access_modes, &a.volume_mode, &a.selector)
+            == (&b.resources, &b.access_modes, &b.volume_mode, &b.selector)
+    }
+
     /// Whether its binding is complete.
     pub fn is_bound(&self) -> bool {
         self.meta.annotations.contains(BIND_COMPLETED)

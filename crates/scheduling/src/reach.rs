@@ -108,6 +108,16 @@ struct ClassSupply<'a> {
     taken: FixedBitSet,
     /// The rows that reach any of some available volumes, by their indices.
     known: HashMap<Vec<usize>, FixedBitSet>,
+    searches: Vec<Search<'a>>,
+}
+
+/// The search for a volume that all claims which ask for the same share.
+struct Search<'a> {
+    claim: &'a VolumeClaim,
+    /// The available volumes before this one are taken or do not suit.
+    next: usize,
+    /// The rows that reach a suitable volume.
+    rows: FixedBitSet,
 }
 
 struct Finder<'a> {
@@ -207,25 +217,35 @@ impl<'a> Finder<'a> {
         let mut available: Vec<_> = volumes.into_iter().filter(|it| it.is_available()).collect();
         available.sort_by_key(|volume| (volume.size(), &volume.meta.name));
         let taken = FixedBitSet::with_capacity(available.len());
-        ClassSupply { new_volumes, available, taken, known: HashMap::new() }
+        ClassSupply { new_volumes, available, taken, known: HashMap::new(), searches: Vec::new() }
     }
 
     /// The rows that reach an available volume for `claim`, or on which one can appear.
-    fn of_unbound(&mut self, claim: &VolumeClaim, class: &'a StorageClass) -> FixedBitSet {
+    fn of_unbound(&mut self, claim: &'a VolumeClaim, class: &'a StorageClass) -> FixedBitSet {
         let name = &*class.meta.name;
         let mut supply = self.classes.remove(name).unwrap_or_else(|| self.supply_of(class));
-        let ClassSupply { new_volumes, available, taken, known } = &mut supply;
-        let mut suitable: Vec<_> =
-            (0..available.len()).filter(|&at| available[at].satisfies(claim)).collect();
-        // A volume serves one claim. The scheduler picks which, so this only keeps count.
-        match suitable.iter().find(|&&at| !taken[at]) {
-            Some(&smallest) => taken.insert(smallest),
-            None => suitable.clear(),
+        let ClassSupply { new_volumes, available, taken, known, searches } = &mut supply;
+        let mut rows = new_volumes.clone();
+        if !available.is_empty() {
+            let suits = |at: &usize| available[*at].satisfies(claim);
+            let shared = searches.iter().rposition(|it| it.claim.asks_for_the_same(claim));
+            let position = shared.unwrap_or_else(|| {
+                let suitable = known.entry((0..available.len()).filter(suits).collect());
+                let rows = suitable.or_insert_with_key(|all: &Vec<usize>| {
+                    self.of_any(all.iter().map(|&at| available[at]))
+                });
+                searches.push(Search { claim, next: 0, rows: rows.clone() });
+                searches.len() - 1
+            });
+            // A volume serves one claim. The scheduler picks which, so this only keeps count.
+            let search = &mut searches[position];
+            let smallest = (search.next..available.len()).find(|at| !taken[*at] && suits(at));
+            search.next = smallest.unwrap_or(available.len());
+            if let Some(smallest) = smallest {
+                taken.insert(smallest);
+                rows |= &search.rows;
+            }
         }
-        let existing = (known.entry(suitable)).or_insert_with_key(|all: &Vec<usize>| {
-            self.of_any(all.iter().map(|&at| available[at]))
-        });
-        let rows = &*new_volumes | &*existing;
         self.classes.insert(name, supply);
         rows
     }
