@@ -94,7 +94,8 @@ controllers:
         - {"apiGroups":[""],"resources":["persistentvolumeclaims"],"verbs":["list","watch"]}
         - {"apiGroups":[""],"resourceNames":["kube-system"],"resources":["namespaces"],"verbs":["get"]}
         - {"apiGroups":["karpenter.cluster.x-k8s.io"],"resources":["clusterapinodeclasses"],"verbs":["list","watch"]}
-        - {"apiGroups":["karpenter.sh"],"resources":["machines","nodeclaims"],"verbs":["delete","list","patch","watch"]}
+        - {"apiGroups":["karpenter.sh"],"resources":["machines","nodeclaims"],"verbs":["create","delete","list","patch","watch"]}
+        - {"apiGroups":["karpenter.sh"],"resources":["nodepools","provisioners"],"verbs":["list","watch"]}
         - {"apiGroups":["karpenter.sh"],"resources":["machines/status","nodeclaims/status"],"verbs":["patch"]}
         - {"apiGroups":["karpenter.sh"],"resources":["machines/finalizers","nodeclaims/finalizers"],"verbs":["update"]}
         - {"apiGroups":["policy"],"resources":["poddisruptionbudgets"],"verbs":["list","watch"]}

@@ -35,6 +35,7 @@ impl ClaimControl {
     pub async fn mark_launched(&self, claim: &Key, instance: &Instance) -> Result<(), Error> {
         let mut update = ClaimUpdate::new(&self.0, self.0.api.read_claim(claim).await?);
         if !update.claim.has_reached(Stage::Launched) {
+            crate::rules::hooks::require(&mut update.claim, &self.0.hooks);
             launch::record_launch(&mut update.claim, instance, &Catalogue::default(), clock::now());
         }
         if !update.claim.meta.is_deleting() {

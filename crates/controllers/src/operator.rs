@@ -20,7 +20,7 @@ use crate::{
         Api, Cloud, Context, ControllerDef, Crds, Discovery, Election, Events, Leadership,
         OnOutage, Scope,
         definition::{RECORDS, Run},
-        optional_kinds, steps, warn_of_rivals,
+        follow_rivals, optional_kinds, steps,
     },
     supply::Catalogues,
 };
@@ -176,7 +176,7 @@ impl Builder {
         if !self.hooks.is_empty() && !registers {
             let names: Vec<_> = self.hooks.iter().map(|hook| hook.name()).collect();
             tracing::warn!(
-                "this process does not run the registration controller, so it never calls its registration hooks ({}); run registration in a binary that has them, not in the stock joiner-registration",
+                "this process does not run the registration controller, so it never calls its registration hooks ({}); its claims wait for a process that has them and runs registration",
                 names.join(", ")
             );
         }
@@ -219,6 +219,7 @@ impl Builder {
             settings: self.settings,
             scope: Arc::new(self.scope),
             hooks: self.hooks,
+            rivals: Default::default(),
             cluster,
             watched: kinds.clone(),
             record_locks: Arc::default(),
@@ -251,8 +252,7 @@ pub struct Operator {
 }
 
 impl Operator {
-    /// Starts to configure an operator. Give it a client with `default_retry` off: kube would
-    /// otherwise repeat an eviction that a disruption budget refuses until the request times out.
+    /// Starts to configure an operator.
     pub fn builder(client: kube::Client) -> Builder {
         Builder {
             client,
@@ -351,7 +351,8 @@ impl Operator {
         }
         if !steps.is_empty() {
             self.spawn(tasks, &steps.clone(), self.context.narrowed(&steps), move |context| {
-                let steps = steps.iter().filter_map(|def| def.step(context));
+                let steps = steps.iter().filter(|def| !context.has_rival(def.id));
+                let steps = steps.filter_map(|def| def.step(context));
                 steps::run(context, steps.collect()).boxed()
             });
         }
@@ -377,11 +378,17 @@ impl Operator {
         run: impl Fn(&Context) -> BoxFuture<'_, Infallible> + Send + 'static,
     ) {
         let names: Vec<_> = controllers.iter().map(|def| def.id.name()).collect();
+        let ids: Vec<_> = controllers.iter().map(|def| def.id).collect();
         let (mut leadership, controllers) = (self.leadership.clone(), names.join(","));
         tasks.spawn(async move {
             loop {
                 leadership.gained().await;
                 context.synced().await;
+                let rivals_changed = context.rivals_changed(&ids);
+                if !ids.is_empty() && ids.iter().all(|id| context.has_rival(*id)) {
+                    rivals_changed.await;
+                    continue;
+                }
                 if !controllers.is_empty() {
                     tracing::info!(controllers, "leading");
                 }
@@ -389,6 +396,7 @@ impl Operator {
                     // Checked first on each wake-up, so that a process that was paused starts nothing.
                     biased;
                     () = leadership.lost() => {}
+                    () = rivals_changed => continue,
                     never = run(&context) => match never {},
                 }
                 // The next leader's records are newer.
@@ -427,7 +435,7 @@ async fn campaign(
         tokio::select! {
             biased;
             error = election.campaign() => return error,
-            never = warn_of_rivals(&election, &context, &controllers) => match never {},
+            never = follow_rivals(&election, &context, &controllers) => match never {},
             () = none_can_run => {}
         }
         tracing::warn!(

@@ -86,7 +86,7 @@ pub fn permissions(controller: Controller, provider: &ProviderDef) -> Option<Per
     let lease = def.lease_name(&Scope { class: Some(class), ..Scope::default() });
     grant(Reach::Home, LEASES, Some(&lease), &["get", "update"]);
     if def.may_serve_every_class() {
-        // To warn of a process that runs the same controller without `--node-class`.
+        // To give way to a process that runs the same controller without `--node-class`.
         grant(Reach::Home, LEASES, Some(&def.lease_name(&Scope::default())), &["get"]);
     }
     // RBAC cannot limit creation by name.

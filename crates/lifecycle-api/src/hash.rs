@@ -66,10 +66,13 @@ fn nanoseconds(duration: Option<&DurationText>) -> Option<Option<u64>> {
 /// `None` where Karpenter's result is not known: it hashes a taint's `timeAdded` through Go's
 /// binary encoding of time.
 pub(crate) fn of_template(template: &NodeClaimTemplate) -> Option<String> {
+    let mut taints = template.spec.taints.iter().chain(&template.spec.startup_taints).flatten();
+    of_known_parts(template).filter(|_| taints.all(|it| it.time_added.is_none()))
+}
+
+/// The hash that the template would have without `timeAdded` and unknown fields.
+pub(crate) fn of_known_parts(template: &NodeClaimTemplate) -> Option<String> {
     let spec = &template.spec;
-    if spec.taints.iter().chain(&spec.startup_taints).flatten().any(|t| t.time_added.is_some()) {
-        return None;
-    }
     let metadata = template.metadata.as_ref().and_then(|metadata| {
         let labels = metadata.labels.as_ref().map(map);
         let annotations = metadata.annotations.as_ref().map(map);

@@ -89,6 +89,12 @@ pub const REPLACE: &str = "joiner/replace";
 pub const METADATA_UPDATES: &str = "joiner/metadata-updates";
 /// Claim annotation: the keys of the labels and annotations that it has from its pool's template, as JSON.
 pub const TEMPLATE_KEYS: &str = "joiner/template-keys";
+/// Claim annotation: the names of the registration hooks that it needs, as JSON.
+pub const REGISTRATION_HOOKS: &str = "joiner/registration-hooks";
+/// Claim annotation: its template's hash without the parts that only Karpenter can hash.
+pub const TEMPLATE_HASH: &str = "joiner/template-hash";
+/// Claim annotation: for how many pods its node kept room when cheaper nodes were bought for that.
+pub const ROOM_MOVED: &str = "joiner/buffer-room-moved";
 /// Pool annotation: `true` removes its nodes while it is above a limit.
 pub const ENFORCE_LIMITS: &str = "joiner/enforce-limits";
 /// Pool record: the prices of its nodes' offerings, and why its nodes were removed, as JSON.

@@ -103,6 +103,16 @@ impl NodeOverlay {
     /// That condition's reason if another overlay of its weight sets the same thing.
     pub const CONFLICT: &str = "Conflict";
 
+    /// What selects its offerings.
+    pub fn requirements(&self) -> &[RequirementSpec] {
+        self.spec.requirements.as_deref().unwrap_or_default()
+    }
+
+    /// The resources that it sets.
+    pub fn capacity(&self) -> &Resources {
+        &self.spec.capacity
+    }
+
     fn price_change(&self) -> Result<Option<PriceChange>, String> {
         match (&self.spec.price, &self.spec.price_adjustment) {
             (None, None) => Ok(None),
@@ -165,8 +175,18 @@ impl NodeOverlay {
         overlays: &[&Self],
         pools: &[(&Pool, &Catalogue)],
     ) -> BTreeMap<String, OverlayRejection> {
+        let ordered = Self::in_order(overlays);
+        let by_weight = ordered.chunk_by(|a, b| a.spec.weight == b.spec.weight);
+        by_weight.flat_map(|overlays| Self::rejections_of_one_weight(overlays, pools)).collect()
+    }
+
+    fn rejections_of_one_weight(
+        overlays: &[&Self],
+        pools: &[(&Pool, &Catalogue)],
+    ) -> BTreeMap<String, OverlayRejection> {
         let (mut rejections, mut owners) = (BTreeMap::new(), HashMap::new());
-        for overlay in Self::in_order(overlays) {
+        let pools = if overlays.len() > 1 { pools } else { &[] };
+        for overlay in overlays {
             let (name, spec) = (&overlay.meta.name, &overlay.spec);
             if let Err(message) = overlay.validate() {
                 let rejection = OverlayRejection { reason: "RuntimeValidation", message };
@@ -183,7 +203,7 @@ impl NodeOverlay {
                     let prices = offerings.iter().copied().filter(|_| sets_price);
                     let set =
                         prices.map(Part::PriceOfOffering).chain(resources.map(Part::Resource));
-                    parts.extend(set.map(|part| (spec.weight, position, &it.name, part)));
+                    parts.extend(set.map(|part| (position, &it.name, part)));
                 }
             }
             let Some((taken, other)) = parts.iter().find_map(|it| Some((it, owners.get(it)?)))
@@ -191,7 +211,7 @@ impl NodeOverlay {
                 owners.extend(parts.into_iter().map(|part| (part, name)));
                 continue;
             };
-            let (_, position, instance_type, part) = taken;
+            let (position, instance_type, part) = taken;
             let what = if let Part::Resource(name) = part { name } else { "price" };
             let pool = &pools[*position].0.meta.name;
             let message = format!(

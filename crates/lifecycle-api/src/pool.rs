@@ -28,6 +28,8 @@ pub struct Pool {
     pub template: ClaimSpec,
     /// Karpenter's hash of a NodePool's template, where it can be computed for certain.
     pub hash: Option<String>,
+    /// That hash without the parts that only Karpenter can hash. They make no node differ.
+    pub known_hash: Option<String>,
     /// The most capacity that it may have.
     pub limits: Resources,
     /// Pools with a higher weight are tried first.
@@ -69,6 +71,7 @@ impl Pool {
             template_annotations: Labels::new(),
             template: ClaimSpec::default(),
             hash: None,
+            known_hash: None,
             limits: Resources::new(),
             weight: 0,
             replicas: None,
@@ -115,10 +118,7 @@ impl Pool {
         let mut meta = Meta::named(name);
         meta.labels = self.claim_labels();
         meta.annotations = self.template_annotations.clone();
-        if let Some(hash) = &self.hash {
-            meta.annotations.set(keys::HASH, hash.as_str());
-            meta.annotations.set(keys::HASH_VERSION, keys::CURRENT_HASH_VERSION);
-        }
+        self.store_hash(&mut meta);
         let (api_version, kind) = (self.version.group_version(), self.version.pool_kind());
         meta.owners.push(OwnerRef::blocking(api_version, kind, &self.meta));
         let requirements = requirements.to_specs();
@@ -129,6 +129,17 @@ impl Pool {
         )
     }
 
+    /// Notes on a claim that it matches the template as it is now.
+    pub fn store_hash(&self, claim: &mut Meta) {
+        if let Some(hash) = &self.hash {
+            claim.annotations.set(keys::HASH, hash.as_str());
+            claim.annotations.set(keys::HASH_VERSION, keys::CURRENT_HASH_VERSION);
+            claim.annotations.remove(keys::TEMPLATE_HASH);
+        } else if let Some(hash) = &self.known_hash {
+            claim.annotations.set(keys::TEMPLATE_HASH, hash.as_str());
+        }
+    }
+
     /// Writes a condition in the shape of its version, and keeps Ready up to date.
     pub fn set_condition(&mut self, condition: Condition, now: Timestamp) {
         let inputs = &[Self::VALID, Self::CLASS_READY];
@@ -137,7 +148,8 @@ impl Pool {
     }
 
     fn with_v1(self, spec: v1::NodePoolSpec) -> Self {
-        let hash = hash::of_template(&spec.template);
+        let (hash, known_hash) =
+            (hash::of_template(&spec.template), hash::of_known_parts(&spec.template));
         let (metadata, node) = (spec.template.metadata.unwrap_or_default(), spec.template.spec);
         let durations = [
             ("spec.disruption.consolidateAfter", Some(&spec.disruption.consolidate_after)),
@@ -160,6 +172,7 @@ impl Pool {
                 ..ClaimSpec::default()
             },
             hash,
+            known_hash,
             limits: spec.limits,
             weight: spec.weight.unwrap_or(0),
             replicas: spec.replicas.map(|count| usize::try_from(count).unwrap_or(0)),

@@ -2,12 +2,16 @@
 
 use std::fmt::Display;
 
+/// Whether `c` is a control character, or one of Unicode's marks for the direction of writing.
+pub fn is_hidden(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}')
+        || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// `text` on one line, without control characters, cut to `most` bytes plus `...`.
 pub fn one_line(text: &str, most: usize) -> String {
     let end = text.floor_char_boundary(most);
-    // The ranges are Unicode's marks that reverse the direction of writing.
-    let is_hidden =
-        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let line = text[..end].replace(is_hidden, " ");
     if end < text.len() { line + "..." } else { line }
 }

@@ -20,6 +20,7 @@ use crate::{
     apply::StoredPools,
     catalogue, edit,
     files::{Files, place},
+    limits::Limits,
     overlays,
     pools::{Manifest, PoolWarnings, is_pool},
     savings,
@@ -147,9 +148,12 @@ async fn catalogues(
     copy: &ClusterCopy,
     classes: &[Arc<NodeClass>],
 ) -> Result<HashMap<Key, Catalogue, SeededState>> {
-    let mut found = HashMap::default();
+    let (mut found, mut limits) = (HashMap::default(), Limits::default());
     for pool in copy.pools() {
-        found.insert(pool.key(), source.catalogue(args, &pool, classes).await?);
+        let catalogue = source.catalogue(args, &pool, classes).await?;
+        limits.add_catalogue(&catalogue)?;
+        found.insert(pool.key(), catalogue);
     }
+    limits.check_overlays(copy.all())?;
     Ok(found)
 }

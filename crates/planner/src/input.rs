@@ -1,7 +1,7 @@
 //! Reads pools and workloads from files.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -37,6 +37,8 @@ pub(crate) struct Input {
     pub(crate) namespaces: BTreeMap<String, Namespace>,
     pub(crate) autoscalers: Autoscalers,
     pub(crate) is_peak: bool,
+    /// The replicas of each workload.
+    pub(crate) scales: HashMap<Identity, usize>,
     /// Every object of the files.
     given: HashSet<Identity>,
     /// The DaemonSets that only their pods show.
@@ -72,6 +74,7 @@ impl Input {
         objects.sort_by_key(|(_, object)| match object.kind() {
             "LimitRange" | "RuntimeClass" | "StorageClass" | "PersistentVolume" => 0,
             "PersistentVolumeClaim" | "HorizontalPodAutoscaler" => 1,
+            "CapacityBuffer" => 3,
             _ => 2,
         });
         let (mut metas, mut repeated) = (Vec::new(), HashSet::new());
@@ -81,8 +84,21 @@ impl Input {
             repeated.extend((!is_first && !object.name().is_empty()).then_some(metas.len()));
             metas.push(meta);
         }
+        let named = objects
+            .iter()
+            .zip(&metas)
+            .map(|((_, it), meta)| (identity(it.kind(), &meta.namespace, &meta.name), it));
+        let has_buffers = objects.last().is_some_and(|(_, it)| it.kind() == "CapacityBuffer");
+        let named: HashMap<_, _> = named.take_while(|_| has_buffers).collect();
         for (index, ((file, object), meta)) in objects.iter().zip(&metas).enumerate() {
             let mut add = || {
+                match object.kind() {
+                    "CapacityBuffer" => {
+                        return input.add_buffer(meta, object, |it| named.get(it).copied());
+                    }
+                    "PodTemplate" if has_buffers => return Ok(()),
+                    _ => {}
+                }
                 // Kinds of different API groups may share a name, so only those that are read count.
                 if input.add(object, meta, class, warnings)? {
                     ensure!(!repeated.contains(&index), "it is given twice");

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use cloudprovider::CloudProvider;
-use controllers::{cli::ProviderArgs, inspect::assumed_pool};
+use controllers::{
+    cli::ProviderArgs,
+    inspect::{assumed_pool, requires_undefined_label},
+};
 use scheduling::PoolSupply;
 
 use crate::{
@@ -25,7 +28,8 @@ pub(crate) async fn plan(
     mut files: Files,
     warnings: &PoolWarnings,
 ) -> Result<usize> {
-    let overlays = overlays::take(&mut files)?;
+    let (overlays, settings) = (overlays::take(&mut files)?, args.consolidation.settings());
+    files.objects.retain(|(_, it)| settings.capacity_buffer || it.kind() != "CapacityBuffer");
     let (input, source) = match &args.catalogue {
         Some(path) => {
             let mut input = Input::new(files, None, args.peak, warnings)?;
@@ -50,20 +54,26 @@ pub(crate) async fn plan(
         room = room.map(|room| room - count);
         counts.push(count);
     }
-    let settings = args.consolidation.settings();
     problem.max_new_nodes = room;
     problem.ignores_preferences = settings.ignores_preferences;
     problem.relaxes_min_values = settings.relaxes_min_values;
     let mut static_nodes = StaticNodes::default();
     let mut catalogues = std::collections::HashMap::new();
     for pool in &pools {
-        catalogues.insert(pool.key(), source.catalogue(args, pool, &classes).await?);
+        let catalogue = source.catalogue(args, pool, &classes).await?;
+        limits.add_catalogue(&catalogue)?;
+        catalogues.insert(pool.key(), catalogue);
     }
     let overlays = overlays.iter().filter(|_| settings.node_overlay);
+    limits.check_overlays(overlays.clone())?;
+    limits.check_workloads(workloads.chunk_by(Arc::ptr_eq).count() + problem.daemons.len())?;
     overlays::apply(overlays, &pools, &mut catalogues).warn();
     for (pool, count) in pools.into_iter().zip(counts) {
         let catalogue = catalogues.get(&pool.key()).cloned().unwrap_or_default();
         warnings.check(&pool, Some(&catalogue));
+        if requires_undefined_label(&pool, &catalogue) {
+            continue;
+        }
         if pool.replicas.is_some() {
             static_nodes.add(&pool, &catalogue, count, &mut problem)?;
         } else {

@@ -1,10 +1,14 @@
 //! Bounds the memory and the time that a plan can take. Each limit holds over all files together.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
 use anyhow::{Result, ensure};
 use cloudprovider::manifests::SIZE_LIMIT;
+use lifecycle_api::{Catalogue, NodeOverlay};
 use lifecycle_core::{Meta, Resources, text::one_line};
+
+pub(crate) const MAX_RESOURCES: usize = 100;
+pub(crate) const MAX_TYPE_VALUES: usize = 5_000_000;
 
 /// A sum that may not pass a limit.
 pub(crate) struct Limit {
@@ -39,6 +43,9 @@ pub(crate) struct Limits {
     /// The solver reads these fields of every replica.
     pub(crate) constraint_bytes: Limit,
     resources: (Limit, HashSet<String>),
+    /// Each pool has its own copy of the catalogue.
+    offerings: Limit,
+    type_values: Limit,
 }
 
 impl Default for Limits {
@@ -53,7 +60,12 @@ impl Default for Limits {
             pods: Limit::new(1_000_000, "pods"),
             mounts: Limit::new(1_000_000, "uses of volume claims"),
             constraint_bytes: Limit::new(2_000_000_000, "bytes of pods' labels and constraints"),
-            resources: (Limit::new(100, "different resources"), HashSet::new()),
+            resources: (Limit::new(MAX_RESOURCES, "different resources"), HashSet::new()),
+            offerings: Limit::new(2_000_000, "offerings, counted for each pool"),
+            type_values: Limit::new(
+                MAX_TYPE_VALUES,
+                "amounts and labels of instance types, counted for each pool",
+            ),
         }
     }
 }
@@ -63,6 +75,37 @@ impl Limits {
     pub(crate) fn add_resources(&mut self, requests: &Resources) -> Result<()> {
         let (limit, seen) = &mut self.resources;
         limit.spend(requests.keys().filter(|&name| seen.insert(name.into())).count())
+    }
+
+    /// Counts one pool's catalogue.
+    pub(crate) fn add_catalogue(&mut self, catalogue: &Catalogue) -> Result<()> {
+        catalogue.types().iter().try_for_each(|it| {
+            self.offerings.spend(it.offerings.len())?;
+            self.type_values.spend(it.capacity.len() + it.labels.len())
+        })
+    }
+
+    /// Each overlay is matched with each offering of the catalogues that have been counted.
+    pub(crate) fn check_overlays<'a>(
+        &mut self,
+        overlays: impl IntoIterator<Item = &'a Arc<NodeOverlay>>,
+    ) -> Result<()> {
+        let mut matches = Limit::new(
+            20_000_000,
+            "requirements and resources of overlays, counted for each offering of each pool",
+        );
+        overlays.into_iter().try_for_each(|it| {
+            self.add_resources(it.capacity())?;
+            let size = (it.requirements().len() + it.capacity().len()).max(1);
+            matches.spend(size.saturating_mul(self.offerings.used))
+        })
+    }
+
+    /// Each workload is matched with each offering too.
+    pub(crate) fn check_workloads(&self, count: usize) -> Result<()> {
+        let mut matches =
+            Limit::new(1_000_000_000, "workloads, counted for each offering of each pool");
+        matches.spend(count.saturating_mul(self.offerings.used))
     }
 }
 

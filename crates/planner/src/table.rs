@@ -3,7 +3,10 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use lifecycle_core::{Labels, Quantity, Resources, text::one_line};
 
-use crate::warning::warn;
+use crate::{
+    limits::{MAX_RESOURCES, MAX_TYPE_VALUES},
+    warning::warn,
+};
 
 const MAX_ROWS: usize = 200_000;
 /// How far down the header may be, below a title.
@@ -76,6 +79,12 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Row>> {
         .context("it has no header with the columns name and price, separated by commas, semicolons or tabs")?;
     let columns: Vec<_> = header.iter().map(Column::of).collect();
     ensure!(columns.len() <= 1000, "it has more than 1000 columns");
+    let resources = columns.iter().filter(|it| matches!(it, Column::Resource(_))).count();
+    let labels = columns.iter().filter(|it| matches!(it, Column::Label(_))).count();
+    ensure!(
+        resources.max(labels) <= MAX_RESOURCES,
+        "it has more than {MAX_RESOURCES} columns of resources or of labels"
+    );
     for (at, (column, title)) in columns.iter().zip(&header).enumerate() {
         match column {
             Column::Other if title.is_empty() => {}
@@ -93,6 +102,10 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Row>> {
         }
         let line = record.position().map_or(0, csv::Position::line);
         ensure!(rows.len() < MAX_ROWS, "it has more than {MAX_ROWS} rows");
+        ensure!(
+            rows.len() * (resources + labels) < MAX_TYPE_VALUES,
+            "it has more than {MAX_TYPE_VALUES} cells of resources and labels"
+        );
         rows.push(Row { line, ..row(&columns, &record).with_context(|| format!("line {line}"))? });
     }
     ensure!(!rows.is_empty(), "it has no row below its header");

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use cloudprovider::manifests::Object;
-use lifecycle_api::{DaemonSet, Pod, storage::VolumeClaim};
+use lifecycle_api::{CapacityBuffer, DaemonSet, Pod, storage::VolumeClaim};
 use lifecycle_core::Meta;
 use scheduling::PendingPod;
 use serde::Deserialize;
@@ -14,7 +14,8 @@ use crate::{
     admission::field,
     input::Input,
     limits::{check_length, check_names},
-    owners::identity,
+    owners::{Identity, identity},
+    warning::warn,
 };
 
 /// A Deployment, ReplicaSet, ReplicationController, StatefulSet or Job.
@@ -117,7 +118,7 @@ impl Input {
     /// Adds a Pod, or the pods of a [`Workload`] or of one run of a [`CronJob`].
     pub(crate) fn add_workload(&mut self, owner: &Meta, object: &Object) -> Result<()> {
         let (kind, stored): (_, Value) = (object.kind(), object.decode()?);
-        let (mut pod, count, mut template) = if kind == "Pod" {
+        let (pod, count, template) = if kind == "Pod" {
             let pod: Pod = object.decode()?;
             let count = usize::from(!pod.is_finished());
             (pod, count, stored.clone())
@@ -131,18 +132,61 @@ impl Input {
             let stated = if is_finished_job(&stored) { 0 } else { spec.count() };
             let target = identity(kind, &owner.namespace, &owner.name);
             let count = self.autoscalers.replicas(&target, stated, self.is_peak);
+            self.scales.insert(target, count);
             (spec.template, count, stored["spec"]["template"].clone())
         };
+        self.add_pods(kind, owner, &stored, (pod, template), |_| count)
+    }
+
+    /// Adds the pods that a CapacityBuffer keeps room for. `find` looks up an object of the files.
+    pub(crate) fn add_buffer<'a>(
+        &mut self,
+        owner: &Meta,
+        object: &Object,
+        find: impl Fn(&Identity) -> Option<&'a Object>,
+    ) -> Result<()> {
+        let buffer: CapacityBuffer = object.decode()?;
+        let (kind, name, place) = match (&buffer.spec.pod_template_ref, &buffer.spec.scalable_ref) {
+            (Some(it), None) => ("PodTemplate", &it.name, "/template"),
+            (None, Some(it)) => (&*it.kind, &it.name, "/spec/template"),
+            _ => bail!("set one of podTemplateRef and scalableRef"),
+        };
+        let target = identity(kind, &owner.namespace, name);
+        let stored: Option<Value> = find(&target).map(Object::decode).transpose()?;
+        let Some(mut template) = stored.and_then(|it| it.pointer(place).cloned()) else {
+            warn(&format!(
+                "the CapacityBuffer {} refers to {kind} {name}, which the plan lacks",
+                owner.name
+            ));
+            return Ok(());
+        };
+        // Volumes are made for the real pods.
+        *field(field(&mut template, "spec"), "volumes") = Value::Array(Vec::new());
+        let scale = self.scales.get(&target).and_then(|it| u32::try_from(*it).ok());
+        let count =
+            |pod: &Pod| buffer.replicas(&pod.spec.requests, scale).try_into().unwrap_or(usize::MAX);
+        let pod = Pod::deserialize(&template)?;
+        self.add_pods(object.kind(), owner, &Value::Null, (pod, template), count)
+    }
+
+    fn add_pods(
+        &mut self,
+        kind: &str,
+        owner: &Meta,
+        stored: &Value,
+        (mut pod, mut template): (Pod, Value),
+        count: impl Fn(&Pod) -> usize,
+    ) -> Result<()> {
         self.admission.default_requests(&owner.namespace, &mut template);
         pod.spec = Pod::deserialize(&template)?.spec;
         self.admit(owner, &template, &mut pod)?;
         add_controller_labels(kind, &owner.name, &mut pod.meta);
 
-        let mut size = ByteCount::default();
+        let (mut size, count) = (ByteCount::default(), count(&pod));
         std::hash::Hash::hash(&(&pod.meta.labels, &pod.spec), &mut size);
         self.limits.pods.spend(count)?;
         self.limits.constraint_bytes.spend(size.0.saturating_mul(count))?;
-        let own_claims = self.own_claims(&stored, &template, &mut pod)?;
+        let own_claims = self.own_claims(stored, &template, &mut pod)?;
         self.limits
             .mounts
             .spend((own_claims.len() + pod.volume_claims.len()).saturating_mul(count))?;

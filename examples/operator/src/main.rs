@@ -25,8 +25,7 @@ async fn main() -> anyhow::Result<()> {
     tracing_subscriber::fmt::init();
     #[allow(deprecated, reason = "ring is the provider that kube is built with")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let mut config = kube::Config::infer().await?;
-    config.default_retry = false;
+    let config = kube::Config::infer().await?;
     // A real operator would set this from its own leader election.
     let (_election, is_leader) = watch::channel(true);
     run(config.try_into()?, is_leader, async { drop(tokio::signal::ctrl_c().await) }).await

@@ -275,9 +275,6 @@ async fn a_takeover_replaces_no_node_and_keeps_the_hashes() {
 
     let _joiner = site.start_all().await;
     site.wait_for("nodes", &kept, "to be untainted", |node| !is_leaving(node)).await;
-    let dated = with(taint("dated"), json!({"timeAdded": "2026-01-01T00:00:00Z"}));
-    site.edit_template(json!({"taints": [dated]})).await;
-    site.wait_said(&site.tag, "DriftUnknown", "cannot be computed").await;
     site.wait_gc_passes(2).await;
     let claims = site.claims().await;
     assert!(claims.len() == 1 && condition(&claims[0], "Drifted").is_null(), "{claims:?}");
@@ -285,4 +282,9 @@ async fn a_takeover_replaces_no_node_and_keeps_the_hashes() {
         assert_eq!(object["metadata"]["annotations"][HASH], hash);
     }
     site.assert_nothing_deleted();
+
+    let dated = with(taint("dated"), json!({"timeAdded": "2026-01-01T00:00:00Z"}));
+    site.edit_template(json!({"taints": [dated]})).await;
+    site.wait_reason("nodeclaims", &kept, "Drifted", "NodePoolDrifted").await;
+    assert_eq!(site.get("nodepools", &site.tag).await["metadata"]["annotations"][HASH], hash);
 }

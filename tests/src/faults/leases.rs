@@ -6,7 +6,7 @@ use cloudprovider::{Error, HookOutcome, RegistrationHook, async_trait};
 use controllers::{Controller, Operator};
 use lifecycle_api::{Claim, Node};
 use serde_json::{Value, json};
-use testbed::Verb;
+use testbed::{Request, Verb};
 use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::harness::{site::*, *};
@@ -31,33 +31,28 @@ async fn a_leader_whose_cache_stays_stale_releases_its_lease_and_takes_it_again(
     site.machine("b", json!({})).await;
 }
 
-#[tokio::test]
-async fn two_processes_that_run_one_controller_under_two_leases_name_the_missing_flag() {
-    let world = bare_world().await;
-    let proxy = world.plane.proxy().await.unwrap();
-    let spawn = async |line: &str, kubeconfig| {
-        let line = format!("{line} --leader-election-lease-duration=3s");
-        world.spawn_command(command(&line), kubeconfig).await
-    };
-    let refusal = proxy.on(|it| it.is(Verb::List, "leases")).fail(403);
-    let (run, counter, registration) = tokio::join!(
-        spawn("joiner run --provider kwok", world.plane.kubeconfig()),
-        spawn("joiner-counter", world.plane.kubeconfig()),
-        spawn("joiner-registration", proxy.kubeconfig()),
-    );
-    for name in ["counter", "registration"] {
-        let advice = "pass --node-class karpenter.kwok.sh/KWOKNodeClass to that process";
-        let warning = format!("Lease joiner-{name}, so both write the same objects; {advice}");
-        run.wait_log(&warning).await;
+#[tokio::test(start_paused = true)]
+async fn a_controller_that_another_process_runs_for_every_class_is_left_to_it() {
+    let mut site = Site::new(&simulated_world(), V1, "rivals").await;
+    site.settings.lease_duration = Duration::from_secs(3);
+    let other = site.plane.proxy().await.unwrap();
+    let stock = Operator::builder(other.client())
+        .controllers([Controller::Registration, Controller::Counter])
+        .settings(site.settings.clone());
+    let stock = Embedded::start(stock.leader_election(other.client(), "default", None)).await;
+    until("its Leases", async || site.list("leases").await.len() == 2).await;
+    let operator = site.operator().leader_election(site.proxy.client(), "default", None);
+    let _joiner = Embedded::start(operator).await;
+    site.machine("a", json!({})).await;
+    site.wait_total(1).await;
+    for resource in ["nodes", "nodepools"] {
+        let writes = |it: &Request| it.verb == Verb::Patch && it.resource == resource;
+        assert!(site.proxy.count(writes) == 0 && other.count(writes) > 0, "{resource}");
     }
-    counter.wait_log("Lease joiner-counter-kwoknodeclass, so both").await;
-    assert!(counter.log().contains("pass --node-class GROUP/KIND"));
 
-    // A role that may not read the other Lease costs only the warning.
-    refusal.reached().await.unwrap();
-    proxy.clear_requests();
-    until("renewals", async || proxy.count(|it| it.is(Verb::Update, "leases")) > 2).await;
-    assert!(registration.is_ready().await && !registration.log().contains("Forbidden"));
+    drop(stock);
+    site.machine("b", json!({})).await;
+    site.wait_total(2).await;
 }
 
 struct Hook;
@@ -71,6 +66,30 @@ impl RegistrationHook for Hook {
     async fn run(&self, _: &mut Claim, _: &Node) -> Result<HookOutcome, Error> {
         Ok(HookOutcome::Done)
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_claim_that_needs_hooks_waits_for_a_process_that_has_them() {
+    simulate_both_versions(async |site| {
+        let only = |controller| {
+            Operator::builder(site.proxy.client()).controllers([controller]).cluster_id(CLUSTER_ID)
+        };
+        let launch = only(Controller::Launch).provider(site.provider.clone());
+        let _launch = Embedded::start(launch.registration_hook(Arc::new(Hook))).await;
+        let _stock = Embedded::start(only(Controller::Registration)).await;
+        let name = site.claim("a", json!({})).await;
+        site.create(&booted(&name, &site.launched(&name).await)).await;
+        let (claims, kind) = (site.version.claims, ["Registered", "MachineRegistered"]);
+        let kind = kind[usize::from(site.version != V1)];
+        let waiting = site.wait_reason(claims, &name, kind, "RegistrationHookPending").await;
+        assert!(text(&waiting, "/message").contains("inventory"));
+        assert!(site.get("nodes", &name).await["metadata"]["ownerReferences"].is_null());
+
+        let hooked = only(Controller::Registration).registration_hook(Arc::new(Hook));
+        let _hooked = Embedded::start(hooked).await;
+        site.wait_ready(&name).await;
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -1,7 +1,7 @@
-//! etcd is restored from a snapshot while Joiner runs.
+//! etcd is restored from a snapshot, or objects from a backup.
 
 use futures::future::join_all;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::harness::{site::*, *};
 
@@ -37,4 +37,88 @@ async fn work_goes_on_after_etcd_is_restored_from_a_snapshot() {
         site.wait_total(2).await;
     };
     join_all(sites.iter().zip(kept).map(check)).await;
+}
+
+/// `object` as a backup restores it: with a new UID, and with its owner references.
+fn from_backup(object: &Value) -> Value {
+    let identity = json!({"uid": null, "resourceVersion": null, "managedFields": null});
+    with(object.clone(), json!({"metadata": identity}))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fleet_outlasts_the_wait_for_its_claims_and_their_former_owners() {
+    simulate_both_versions(async |site| {
+        let (claims, joiner) = (site.version.claims, site.start().await);
+        let pool = site.get(site.version.pools, &site.tag).await;
+        let former = json!({"apiVersion": pool["apiVersion"], "kind": pool["kind"], "name": site.tag, "uid": "former"});
+        let mut backup = Vec::new();
+        for name in ["a", "b", "c", "d"] {
+            let (name, _) = site.machine(name, json!({})).await;
+            let owned = json!({"metadata": {"ownerReferences": [former]}, "status": null});
+            backup.push(with(site.get_claim(&name).await, owned));
+        }
+        drop(joiner);
+        let (ids, ownerless) = (site.instance_ids(), json!({"metadata": {"ownerReferences": null}}));
+        for claim in &backup {
+            site.patch("nodes", name(claim), &ownerless).await;
+            site.purge(claims, name(claim)).await;
+        }
+
+        let joiner = site.start().await;
+        site.wait_event(name(&backup[0]), "SweepStopped").await;
+        site.wait_gc_passes(8).await;
+        drop(joiner);
+        // Kubernetes deletes them before Joiner sees them.
+        for claim in &backup[..2] {
+            site.create(&from_backup(claim)).await;
+            site.delete(claims, name(claim)).await;
+        }
+        let _joiner = site.start().await;
+        for claim in &backup[2..] {
+            site.create(&from_backup(claim)).await;
+        }
+        let is_adopted = |it: &Value| {
+            is_true(it, "Ready")
+                && !is_deleting(it)
+                && items(it, "/metadata/ownerReferences").len() == 1
+                && it["metadata"]["ownerReferences"][0]["uid"] == pool["metadata"]["uid"]
+        };
+        until("four adopted claims", async || {
+            let all = site.list(claims).await;
+            all.len() == 4 && all.iter().all(is_adopted)
+        })
+        .await;
+        site.wait_gc_passes(8).await;
+        assert_eq!(site.instance_ids(), ids);
+        assert!(!site.list("nodes").await.iter().any(is_deleting));
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_is_restored_with_its_owner_keeps_its_machine() {
+    simulate_both_versions(async |site| {
+        let (claims, joiner) = (site.version.claims, site.start().await);
+        let (name, id) = site.machine("a", json!({})).await;
+        drop(joiner);
+        let (claim, mut node) = (site.get_claim(&name).await, site.get("nodes", &name).await);
+        node["status"]["conditions"][0]["lastTransitionTime"] = json!("2001-01-01T00:00:00Z");
+        site.purge("nodes", &name).await;
+        site.purge(claims, &name).await;
+        site.create(&from_backup(&node)).await;
+        site.delete("nodes", &name).await;
+
+        let _joiner = site.start().await;
+        site.wait_event(&name, "RestoredWithOwner").await;
+        site.wait_gc_passes(8).await;
+        site.create(&with(from_backup(&claim), json!({"status": null}))).await;
+        site.wait_gc_passes(8).await;
+        assert_eq!(site.instance_ids(), [id]);
+        assert!(!is_deleting(&site.get_claim(&name).await));
+
+        site.delete(claims, &name).await;
+        site.wait_removed(&name).await;
+        assert_eq!(site.cloud.instances(), []);
+    })
+    .await;
 }

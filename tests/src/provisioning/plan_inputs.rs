@@ -171,3 +171,66 @@ async fn a_v1beta1_pool_is_read_with_its_kubelet_settings() {
     let found = report(&[pool, deployment("web", 8, "10m", json!({}))], "--strict").await;
     assert_eq!(of_nodes(&found, "pods"), json!([4, 4]));
 }
+
+#[tokio::test]
+async fn inputs_whose_product_is_too_large_are_refused() {
+    let pools = |count| Vec::from_iter((0..count).map(|at| V1.pool(&format!("p{at}"), KWOK)));
+    let spec = json!({"requirements": [], "price": "1"});
+    let overlays = (0..8000).map(|at| of_kind("NodeOverlay", &format!("o{at}"), spec.clone()));
+    let workloads = (0..1500).map(|at| deployment(&format!("w{at}"), 1, "1", json!({})));
+    for (objects, columns, part) in [
+        (pools(1000), 0, "2000000 offerings, counted for each pool"),
+        (pools(100), 90, "amounts and labels of instance types"),
+        (overlays.collect(), 0, "requirements and resources of overlays"),
+        (workloads.chain(pools(100)).collect(), 0, "workloads, counted for each offering"),
+        (pools(1), 900, "more than 100 columns of resources"),
+    ] {
+        let titles: String = (0..columns).map(|at| format!(",example.com/r{at}")).collect();
+        let rows = (0..2400).map(|at| format!("t{at},1,2,4Gi{}\n", ",1".repeat(columns)));
+        let [table, file] = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
+        fs::write(&table, format!("name,price,cpu,memory{titles}\n{}", String::from_iter(rows)))
+            .unwrap();
+        fs::write(&file, json!(objects).to_string()).unwrap();
+        let (table, file) = (table.path().display(), file.path().display());
+        let printed = finish(command(&format!("joiner plan --catalogue {table} -f {file}"))).await;
+        assert!(!printed.is_success && printed.err.contains(part), "{part}: {printed:?}");
+    }
+}
+
+#[tokio::test]
+async fn json_escapes_the_characters_that_a_terminal_would_obey() {
+    let (name, escaped) = ("a\u{9b}b\u{202e}c\u{7f}", r"a\u009bb\u202ec\u007f");
+    let objects = json!([V1.pool("default", KWOK), deployment("NAME", 1, "9999", json!({}))]);
+    let printed = plan(&objects.to_string().replace("NAME", escaped), "-o json").await;
+    assert!(printed.out.is_ascii() && printed.out.contains(escaped), "{printed:?}");
+    let report: Value = serde_json::from_str(&printed.out).unwrap();
+    assert_eq!(report["unplaced"][0]["workload"], format!("Deployment default/{name}"));
+}
+
+#[tokio::test]
+async fn a_pool_that_requires_a_clouds_label_which_no_type_defines_gets_no_node() {
+    let requirements = [one_of("karpenter.k8s.aws/instance-cpu", &["16"])];
+    let edit = json!({"spec": {"template": {"spec": {"requirements": requirements}}}});
+    let objects = [with(V1.pool("default", KWOK), edit), deployment("web", 1, "1", json!({}))];
+    assert_eq!(report(&objects, "").await["nodes"], json!([]));
+}
+
+#[tokio::test]
+async fn a_buffer_counts_with_the_pods_that_it_keeps_room_for() {
+    let web = deployment("web", 10, "1", json!({}));
+    let template = json!({"kind": "PodTemplate", "metadata": {"name": "shape"}, "template": web["spec"]["template"]});
+    for (spec, flags, expected) in [
+        (json!({"scalableRef": {"kind": "Deployment", "name": "web"}, "percentage": 25}), "", 13),
+        (json!({"podTemplateRef": {"name": "shape"}, "limits": {"cpu": 4}}), "", 14),
+        (json!({"podTemplateRef": {"name": "missing"}, "replicas": 4}), "", 10),
+        (
+            json!({"podTemplateRef": {"name": "shape"}, "replicas": 4}),
+            "--feature-gates CapacityBuffer=false",
+            10,
+        ),
+    ] {
+        let buffer = of_kind("CapacityBuffer", "spare", spec);
+        let objects = [buffer, web.clone(), template.clone(), V1.pool("default", KWOK)];
+        assert_eq!(pods(&report(&objects, flags).await), expected, "{}", objects[0]);
+    }
+}

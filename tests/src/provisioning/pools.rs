@@ -35,7 +35,7 @@ async fn an_invalid_pool_names_its_field_and_launches_nothing_until_it_is_fixed(
 }
 
 #[tokio::test]
-async fn a_clouds_label_that_no_type_defines_is_reported_and_the_pool_still_launches() {
+async fn a_clouds_label_that_no_type_defines_is_reported_and_the_pool_launches_nothing() {
     in_both_versions(async |site| {
         let (pools, key) = (site.version.pools, "karpenter.k8s.aws/instance-cpu");
         site.edit_template(json!({"requirements": [one_of(key, &["16"])]})).await;
@@ -46,10 +46,11 @@ async fn a_clouds_label_that_no_type_defines_is_reported_and_the_pool_still_laun
             let printed = site.run(&line).await;
             assert!(printed.out.contains("Require a label that the instance types"), "{printed:?}");
         }
-        site.pending_pod("web", "1").await;
-        let claim = site.boot(&site.wait_new_claim(&[]).await).await;
-        assert_eq!(claim["metadata"]["labels"][key], "16");
+        let pod = site.pending_pod("web", "1").await;
+        site.wait_said(&pod, "FailedScheduling", key).await;
+        assert_eq!(site.claims().await, [Value::Null; 0]);
         site.edit_template(json!({"requirements": []})).await;
+        site.wait_new_claim(&[]).await;
         site.wait_true(pools, &site.tag, "RequirementsDefined").await;
     })
     .await;

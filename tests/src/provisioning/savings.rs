@@ -40,6 +40,20 @@ async fn plan(objects: &Value, catalogue: Option<&str>) -> Result<Value, String>
 }
 
 #[tokio::test]
+async fn the_nodes_that_keep_room_for_a_buffer_are_no_saving() {
+    let mut objects = dump();
+    for node in ["a", "b"] {
+        let room = json!({"joiner/buffer-room": r#"{"default/spare": 1}"#});
+        let kept = json!({"metadata": {"annotations": room}, "status": {"nodeName": node}});
+        objects["items"].as_array_mut().unwrap().push(with(V1.claim(node, KWOK), kept));
+    }
+    let found = plan(&objects, None).await.unwrap();
+    let is_kept = |it: &&Value| text(it, "/reason").contains("CapacityBuffer default/spare");
+    let kept = items(&found, "/held").iter().filter(is_kept).map(|it| &it["node"]);
+    assert_eq!(json!(Vec::from_iter(kept)), json!(["a", "b"]), "{found}");
+}
+
+#[tokio::test]
 async fn a_dump_shows_its_saving_with_two_columns_more_columns_or_no_table() {
     let offering = json!({"zone": "z", "capacityType": "on-demand", "price": 8});
     let exec = json!([{"name": "big", "capacity": {"cpu": 8, "memory": "32Gi", "pods": 110}, "offerings": [offering]}]);

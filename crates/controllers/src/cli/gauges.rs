@@ -48,8 +48,8 @@ impl Gauges {
     }
 
     fn controllers(&self, page: &mut Page, context: &Context, controllers: &[&ControllerDef]) {
-        let is_leading = context.api.is_leading();
         for def in controllers {
+            let is_leading = context.api.is_leading() && !context.has_rival(def.id);
             page.put(&LEADING, &[&def.lease_name(&context.scope)], is_leading.into());
             // Gauges from a partial cache would look like those of a smaller cluster.
             if is_leading && context.narrowed(&[def]).is_synced() {

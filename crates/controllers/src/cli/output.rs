@@ -3,7 +3,7 @@
 use std::io::{ErrorKind, Write};
 
 use anyhow::Result;
-use lifecycle_core::text::one_line;
+use lifecycle_core::text::{is_hidden, one_line};
 use serde::Serialize;
 
 /// The form of a command's result.
@@ -25,7 +25,15 @@ pub fn text(text: &str) -> Result<()> {
 
 /// Prints indented JSON.
 pub fn json(value: &impl Serialize) -> Result<()> {
-    text(&(serde_json::to_string_pretty(value)? + "\n"))
+    let mut escaped = String::new();
+    // serde_json escapes only the characters below U+0020, so a line break is never in a string.
+    for c in serde_json::to_string_pretty(value)?.chars() {
+        match c != '\n' && is_hidden(c) {
+            true => escaped += &format!("\\u{:04x}", u32::from(c)),
+            false => escaped.push(c),
+        }
+    }
+    text(&(escaped + "\n"))
 }
 
 /// Prints a stream of YAML documents.

@@ -41,9 +41,13 @@ impl ClusterCopy {
     pub async fn read(client: kube::Client) -> Result<Self, Error> {
         let (cluster, timeouts) = (Cluster::new([]), Timeouts::default());
         let mut all: Vec<_> = kinds().collect();
+        // Only the claims say which nodes keep room for buffers.
+        let buffers = Kind::CapacityBuffer.resource_type();
+        let has_buffers = Discovery::new(&client, timeouts.request).serves(&buffers).await?;
         for &version in ApiVersion::ALL {
             let installed = Discovery::new(&client, timeouts.request).kinds(version).await?;
-            all.extend(installed.into_iter().filter(|kind| matches!(kind, Kind::Pool(_))));
+            let is_read = |kind: &Kind| matches!(kind, Kind::Pool(_)) || has_buffers;
+            all.extend(installed.into_iter().filter(is_read));
         }
         let watches = Watches::new(client.clone(), cluster.clone(), timeouts, None);
         for kind in all {
@@ -52,7 +56,7 @@ impl ClusterCopy {
                     tracing::warn!("{error}");
                 }
                 Err(error)
-                    if matches!(kind, Kind::NodeOverlay | Kind::PoolState)
+                    if matches!(kind, Kind::NodeOverlay | Kind::PoolState | Kind::Claim(_))
                         && matches!(error.code(), Some(403 | 404)) =>
                 {
                     if Discovery::new(&client, timeouts.request)
@@ -72,7 +76,8 @@ impl ClusterCopy {
 
     /// Adds an object of `kind`, unless a plan has no use for that kind.
     pub fn add(&mut self, kind: &str, json: &str) -> Result<(), String> {
-        let mut all = kinds().chain(ApiVersion::ALL.iter().copied().map(Kind::Pool));
+        let mut all = kinds()
+            .chain(ApiVersion::ALL.iter().flat_map(|it| [Kind::Pool(*it), Kind::Claim(*it)]));
         let Some(kind) = all.find(|it| it.resource_type().kind == kind) else { return Ok(()) };
         let object = kind.decode(json).map_err(|error| error.to_string())?;
         object.meta().unreadable.as_deref().map_or(Ok(()), |cause| Err(cause.to_owned()))?;
@@ -120,7 +125,8 @@ impl ClusterCopy {
     pub(super) fn cache(&self) -> Cluster {
         let cluster = Cluster::new([]);
         // The overlays are in the plan's catalogues already, and must not be applied twice.
-        let objects = self.0.values().filter(|it| it.kind() != Kind::NodeOverlay);
+        let objects =
+            self.0.values().filter(|it| !matches!(it.kind(), Kind::NodeOverlay | Kind::Claim(_)));
         objects.for_each(|object| cluster.observe(object.clone()));
         cluster
     }
@@ -137,7 +143,12 @@ impl ClusterCopy {
         };
         let assumed = assumed_pool();
         let has_no_pool = self.all::<Node>().all(|node| pool_of(node).is_none());
-        for object in self.0.values() {
+        let rooms = self.0.values().filter_map(|it| {
+            let Object::Claim(claim) = it else { return None };
+            Some((&claim.status.node_name, claim.meta.annotations.get(keys::BUFFER_ROOM)?))
+        });
+        let rooms: BTreeMap<_, _> = rooms.collect();
+        for object in self.0.values().filter(|it| !matches!(it, Object::Claim(_))) {
             let Object::Node(node) = object else {
                 cluster.observe(object.clone());
                 continue;
@@ -152,6 +163,9 @@ impl ClusterCopy {
                 meta.labels = node.meta.labels.clone();
                 meta.labels.retain(|key, _| ![keys::NODE_POOL, keys::PROVISIONER].contains(&key));
                 meta.labels.set(pool.version.pool_label(), pool.name.as_str());
+                if let Some(room) = rooms.get(&node.meta.name) {
+                    meta.annotations.set(keys::BUFFER_ROOM, *room);
+                }
                 let mut claim = Claim::new(pool.version, meta, ClaimSpec::default());
                 claim.record_instance(&node.provider_id);
                 for stage in [Stage::Launched, Stage::Registered, Stage::Initialized] {

@@ -26,7 +26,7 @@ pub use self::{
     cluster_copy::{ClusterCopy, assumed_pool},
     edit::{Edit, EditPreview, EditedPool, Fleet, Hold, Replaced},
     explain::Explanation,
-    pool::pool_mistakes,
+    pool::{pool_mistakes, requires_undefined_label},
     savings::{Held, Launch, PlannedMove, Savings, Size},
     screen::Screen,
     status::Status,

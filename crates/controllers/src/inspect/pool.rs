@@ -54,6 +54,10 @@ pub(super) fn troubles(pool: &Pool) -> Vec<Blocker> {
         Some("InsufficientCapacity") => {
             ("InsufficientCapacity", "Wait, or let the pool use more types and zones.")
         }
+        _ if message_of(pool, REQUIREMENTS_DEFINED).is_some() => (
+            "UndefinedCloudLabel",
+            "Require a label that the instance types have, or add this one to the catalogue.",
+        ),
         _ => ("NoCompatibleInstanceTypes", "Loosen the pool's requirements."),
     };
     let launches = ("LaunchesFailing", "Fix the cause. To end a back-off, run joiner retry.");
@@ -62,6 +66,11 @@ pub(super) fn troubles(pool: &Pool) -> Vec<Blocker> {
         Some(Blocker::new(reason, message_of(pool, kind)?, advice))
     })
     .collect()
+}
+
+/// Whether the pool launches nothing, because it requires a cloud's label that `catalogue` lacks.
+pub fn requires_undefined_label(pool: &Pool, catalogue: &Catalogue) -> bool {
+    crate::rules::cloud_labels::undefined(pool, catalogue).is_some()
 }
 
 /// What would not work as the pool's author expects, as far as `catalogue` shows it.
@@ -88,9 +97,6 @@ pub(super) fn blockers(view: &View, pool: &Pool, usage: &Usage, now: Timestamp) 
     found.extend(smaller_nodes(pool));
     let invalid = message_of(pool, ANNOTATIONS_VALID);
     found.extend(invalid.map(|why| Blocker::new("InvalidAnnotation", why, "Fix that annotation.")));
-    let advice = "Require a label that the instance types have, or add this one to the catalogue.";
-    let undefined = message_of(pool, REQUIREMENTS_DEFINED);
-    found.extend(undefined.map(|why| Blocker::new("UndefinedCloudLabel", why, advice)));
     if limits::must_shrink(view, pool) {
         let message = "it is above a limit that it enforces, so its nodes are being removed";
         found.push(Blocker::new("OverLimit", message, "Wait, or explain one of its nodes."));

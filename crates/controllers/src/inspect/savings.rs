@@ -12,7 +12,7 @@ use super::{ClusterCopy, assumed_pool};
 use crate::{
     Settings, clock,
     hash::HashMap,
-    rules::consolidation::price,
+    rules::{cloud_labels, consolidation::price},
     runtime::{Scope, Snapshot},
     simulation::fleet::{FleetSimulation, Limits},
     supply::Supply,
@@ -105,6 +105,7 @@ impl Savings {
         let now = clock::now();
         let (cluster, assumed) = (copy.adopted(now), assumed_pool().key());
         let mut supply = Supply { catalogues, ..Supply::default() };
+        exclude_undefined(&mut supply, copy);
         let first =
             copy.pools().iter().find_map(|pool| supply.catalogues.get(&pool.key()).cloned());
         if let Some(first) = first.filter(|_| !supply.catalogues.contains_key(&assumed)) {
@@ -174,6 +175,15 @@ impl Savings {
             });
         }
         this
+    }
+}
+
+/// Excludes the pools that require a cloud's label which no type defines.
+pub(super) fn exclude_undefined(supply: &mut Supply, copy: &ClusterCopy) {
+    for pool in copy.pools() {
+        let catalogue = supply.catalogues.get(&pool.key());
+        let undefined = catalogue.and_then(|it| cloud_labels::undefined(&pool, it));
+        supply.excluded.extend(undefined.map(|why| (pool.key(), why)));
     }
 }
 

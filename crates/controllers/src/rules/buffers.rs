@@ -33,6 +33,11 @@ pub(crate) fn store_room(claim: &mut Meta, room: &Room) {
     ROOM.set(claim, Some(room).filter(|it| !it.is_empty()));
 }
 
+/// For how many pods the claim's node kept room when cheaper nodes were bought for that.
+pub(crate) fn moved_room(claim: &Claim) -> Option<usize> {
+    claim.meta.annotations.get(keys::ROOM_MOVED)?.parse().ok()
+}
+
 /// Why the claim's node is not removed to save money, if buffers are the reason.
 pub(crate) fn hold(claim: &Claim) -> Option<String> {
     holds_room(claim).then(|| {

@@ -2,13 +2,11 @@
 //!
 //! A requirement on a label that no instance type defines rules out no type, and its claims set the
 //! label themselves. That is what a label such as `team` is for. For a cloud's own label, such as
-//! `karpenter.k8s.aws/instance-cpu`, it means a machine that is not what its label says.
+//! `karpenter.k8s.aws/instance-cpu`, it would mean a machine that is not what its label says, so
+//! such a pool launches nothing.
 
 use lifecycle_api::{Catalogue, Pool};
-use lifecycle_core::{
-    Operator,
-    text::{first_few, one_line},
-};
+use lifecycle_core::text::{first_few, one_line};
 
 /// How the clouds' labels of machines begin, besides those of Karpenter's providers.
 const PREFIXES: [&str; 6] = [
@@ -29,9 +27,8 @@ fn is_clouds(key: &str) -> bool {
 
 /// Says which of the clouds' labels the pool requires although no instance type defines them.
 pub(crate) fn undefined(pool: &Pool, catalogue: &Catalogue) -> Option<String> {
-    // A catalogue without GPUs rightly meets a requirement that their label does not exist.
-    let required =
-        pool.template.requirements.iter().filter(|it| it.operator != Operator::DoesNotExist);
+    // A catalogue without GPUs rightly meets a requirement that rules out some or all of them.
+    let required = pool.template.requirements.iter().filter(|it| !it.matches(None));
     let mut keys: Vec<_> = required.map(|it| it.key.as_str()).collect();
     keys.retain(|key| {
         is_clouds(key) && !catalogue.defines(key) && !pool.template_labels.contains(key)
@@ -40,9 +37,7 @@ pub(crate) fn undefined(pool: &Pool, catalogue: &Catalogue) -> Option<String> {
     keys.dedup();
     (!keys.is_empty()).then(|| {
         let keys = one_line(&first_few(&keys, 5), 600);
-        format!(
-            "no instance type defines {keys}, so the pool's requirements on that rule out no type"
-        )
+        format!("no instance type defines {keys}, which the pool requires, so it launches nothing")
     })
 }
 
@@ -59,7 +54,7 @@ mod tests {
             .map_types(|it| it.labels.set("karpenter.k8s.aws/instance-family", "m5"));
         for (key, operator, expected) in [
             ("karpenter.k8s.aws/instance-cpu", In, true),
-            ("karpenter.k8s.aws/instance-size", NotIn, true),
+            ("karpenter.k8s.aws/instance-size", NotIn, false),
             ("karpenter.azure.com/sku-gpu-count", Exists, true),
             ("eks.amazonaws.com/instance-category", In, true),
             ("karpenter.k8s.aws/instance-gpu-count", DoesNotExist, false),

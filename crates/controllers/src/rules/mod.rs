@@ -11,6 +11,7 @@ pub(crate) mod delete_first;
 pub(crate) mod delete_reason;
 pub(crate) mod drain;
 pub(crate) mod generations;
+pub(crate) mod hooks;
 pub(crate) mod interruption;
 pub(crate) mod launch;
 pub(crate) mod launch_backoff;
@@ -20,6 +21,7 @@ pub(crate) mod pause;
 pub(crate) mod planned_pods;
 pub(crate) mod pool_conditions;
 pub(crate) mod replacement;
+pub(crate) mod restore;
 pub(crate) mod template_metadata;
 pub(crate) mod volumes;
 

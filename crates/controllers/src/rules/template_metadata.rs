@@ -46,8 +46,11 @@ pub(crate) fn exclude_provider_labels(claim: &mut Claim, of_machine: &Labels) {
 
 /// Whether the fields that the template's hash covers, apart from its metadata, are equal.
 fn has_same_spec(a: &ClaimSpec, b: &ClaimSpec) -> bool {
-    let same_taints =
-        |a: &[Taint], b: &[Taint]| a.len() == b.len() && a.iter().all(|it| b.contains(it));
+    let same =
+        |a: &Taint, b: &Taint| (&a.key, &a.value, &a.effect) == (&b.key, &b.value, &b.effect);
+    let same_taints = |a: &[Taint], b: &[Taint]| {
+        a.len() == b.len() && a.iter().all(|a| b.iter().any(|b| same(a, b)))
+    };
     let times = |it: &ClaimSpec| {
         [&it.expire_after, &it.termination_grace_period]
             .map(|it| it.as_ref().and_then(DurationText::get))
@@ -58,6 +61,40 @@ fn has_same_spec(a: &ClaimSpec, b: &ClaimSpec) -> bool {
         && times(a) == times(b)
 }
 
+/// The claim's hash, if it can be compared with Joiner's.
+pub(crate) fn comparable_hash(claim: &Claim) -> Option<&str> {
+    let annotations = &claim.meta.annotations;
+    annotations
+        .get(keys::HASH)
+        .filter(|_| annotations.get(keys::HASH_VERSION) == Some(keys::CURRENT_HASH_VERSION))
+}
+
+/// Whether the template has been edited since the claim was made from it; `None` if nothing shows
+/// that it was made from it.
+pub(crate) fn is_outdated(claim: &Claim, pool: &Pool) -> Option<bool> {
+    let (meta, version) = (&claim.meta, pool.version);
+    if let Some(made_from) = meta.annotations.get(keys::TEMPLATE_HASH) {
+        return Some(made_from != pool.known_hash.as_ref()?);
+    }
+    if let Some(current) = &pool.hash {
+        return Some(comparable_hash(claim)? != current);
+    }
+    let known = pool.known_hash.as_ref()?;
+    let owner = meta.owner(version.group_version(), version.pool_kind());
+    (owner.is_some() || meta.annotations.contains(keys::HASH)).then_some(())?;
+    // Karpenter's hash may cover what Joiner's cannot, so only the fields can show an edit.
+    let has = |own: &Labels, all: &Labels| all.iter().all(|(key, it)| own.get(key) == Some(it));
+    let has_lost_key = KEYS.on(meta).ok().is_some_and(|it| {
+        it.labels.iter().any(|key| !pool.template_labels.contains(key))
+            || it.annotations.iter().any(|key| !pool.template_annotations.contains(key))
+    });
+    let matches = has_same_spec(&claim.spec, &pool.template)
+        && has(&meta.labels, &pool.template_labels)
+        && has(&meta.annotations, &pool.template_annotations)
+        && !has_lost_key;
+    Some(!matches && comparable_hash(claim) != Some(known))
+}
+
 /// The claim's metadata with the template's, if its pool updates in place and that needs no other
 /// machine. It has the pool's hash, unless the rest of the template has changed too.
 pub(crate) fn updated(claim: &Claim, pool: &Pool) -> Option<Meta> {
@@ -65,6 +102,10 @@ pub(crate) fn updated(claim: &Claim, pool: &Pool) -> Option<Meta> {
         return None;
     }
     let (stored, mut meta) = (KEYS.on(&claim.meta).ok(), claim.meta.clone());
+    // The edit may have removed a key, and nothing says which ones the template had.
+    if stored.is_none() && is_outdated(claim, pool) == Some(true) {
+        return None;
+    }
     let is_fixed = |key: &str| {
         let is_others = stored.as_ref().is_some_and(|it| !it.labels.contains(key))
             && claim.meta.labels.contains(key);
@@ -89,10 +130,8 @@ pub(crate) fn updated(claim: &Claim, pool: &Pool) -> Option<Meta> {
     meta.labels.overlay(&pool.template_labels);
     meta.annotations.overlay(&pool.template_annotations);
     KEYS.set(&mut meta, Some(&wanted));
-    if let Some(hash) = pool.hash.as_deref().filter(|_| has_same_spec(&claim.spec, &pool.template))
-    {
-        meta.annotations.set(keys::HASH, hash);
-        meta.annotations.set(keys::HASH_VERSION, keys::CURRENT_HASH_VERSION);
+    if has_same_spec(&claim.spec, &pool.template) {
+        pool.store_hash(&mut meta);
     }
     Some(meta)
 }

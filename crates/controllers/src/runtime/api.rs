@@ -12,7 +12,7 @@ use lifecycle_core::Meta;
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
-use super::Leadership;
+use super::{Leadership, no_retry::without_retries};
 use crate::Error;
 
 const MAX_IN_FLIGHT: usize = 48;
@@ -76,7 +76,8 @@ impl Api {
         leadership: Leadership,
         timeouts: Timeouts,
     ) -> Self {
-        let in_flight = Arc::new(Semaphore::new(MAX_IN_FLIGHT));
+        let (client, in_flight) =
+            (without_retries(client), Arc::new(Semaphore::new(MAX_IN_FLIGHT)));
         Self { client, cluster, leadership, timeouts, in_flight, is_dry_run: false }
     }
 

@@ -19,6 +19,7 @@ pub(crate) struct Context {
     pub(crate) settings: Settings,
     pub(crate) scope: Arc<Scope>,
     pub(crate) hooks: Vec<Arc<dyn RegistrationHook>>,
+    pub(crate) rivals: Arc<super::Rivals>,
     pub(crate) cloud: Option<Cloud>,
     pub(crate) catalogues: Arc<Catalogues>,
     /// The kinds that its controllers read, whether or not their CRDs are installed.

@@ -13,6 +13,7 @@ mod election;
 mod events;
 mod leadership;
 pub(crate) mod metrics;
+mod no_retry;
 mod nodes;
 pub(crate) mod optional_kinds;
 mod outage;
@@ -44,7 +45,7 @@ pub(crate) use self::{
     queue::{Queue, Trigger, report},
     rate_limit::RateLimit,
     requeue::Requeue,
-    rivals::warn_of_rivals,
+    rivals::{Rivals, follow_rivals},
     scope::Scope,
     slots::Slot,
     steps::ClaimStep,

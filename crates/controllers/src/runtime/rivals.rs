@@ -1,86 +1,88 @@
-//! Warns when another process runs one of this process's controllers under another Lease.
+//! Leaves a controller to another process that runs it under another Lease.
 //!
 //! A process without a provider or `--node-class` serves every class under `joiner-<controller>`.
-//! One with a class takes `joiner-<controller>-<kind>`. Neither keeps the other from leading.
+//! One with a class takes `joiner-<controller>-<kind>`. It is the one that gives way, so that no
+//! class is left without the controller.
 
-use std::convert::Infallible;
+use std::{collections::BTreeSet, convert::Infallible};
 
-use k8s_openapi::api::coordination::v1::Lease;
-use kube::api::ListParams;
 use lifecycle_core::text::one_line;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
 
-use super::{Context, ControllerDef, Election, Scope, within};
-use crate::{
-    Controller, Error,
-    hash::{HashMap, HashSet},
-};
+use super::{Context, ControllerDef, Election, Scope, age, within};
+use crate::{Controller, clock, hash::HashMap};
 
-/// Checks once in each Lease duration while this process leads, unless its role forbids that.
-pub(crate) async fn warn_of_rivals(
+/// The controllers that another process runs for every class.
+#[derive(Default)]
+pub(crate) struct Rivals {
+    taken: Mutex<BTreeSet<Controller>>,
+    changed: Notify,
+}
+
+/// Reads the other Leases once in each Lease duration, on a standby too.
+pub(crate) async fn follow_rivals(
     election: &Election,
     context: &Context,
     controllers: &[&ControllerDef],
 ) -> Infallible {
-    let (mut renewals, mut reported) = (HashMap::default(), HashSet::default());
+    let (settings, mut renewals) = (&context.settings, HashMap::default());
+    let shared = controllers.iter().filter(|def| {
+        // The other process lacks the hooks, and so leaves their claims to this one.
+        let has_hooks = def.id == Controller::Registration && !context.hooks.is_empty();
+        context.scope.class.is_some() && def.may_serve_every_class() && !has_hooks
+    });
+    let shared: Vec<_> = shared.map(|def| (def.id, def.lease_name(&Scope::default()))).collect();
     loop {
-        election.leadership().gained().await;
-        let leases = match read(&election.api, context, controllers).await {
-            Err(error) if error.code() == Some(403) => {
-                tracing::debug!("not looking for another Lease of the same controller: {error}");
-                return std::future::pending().await;
-            }
-            // The election reports an outage itself.
-            outcome => outcome.unwrap_or_default(),
-        };
-        for (controller, lease) in leases {
-            let (name, spec) =
-                (lease.metadata.name.unwrap_or_default(), lease.spec.unwrap_or_default());
-            // Only a renewal shows that the holder is alive, because its clock may differ.
-            let earlier = renewals.insert(name.clone(), spec.renew_time.clone());
-            let is_renewed = earlier.is_some_and(|earlier| earlier != spec.renew_time);
-            let holder = spec.holder_identity.unwrap_or_default();
-            let is_rival = is_renewed && !holder.is_empty() && holder != election.identity;
-            if is_rival && reported.insert((name.clone(), holder.clone())) {
-                let (holder, advice) = (one_line(&holder, 200), advice(&context.scope));
-                tracing::warn!(
-                    "{holder} runs the {controller} controller too, under the Lease {name}, so both write the same objects; {advice}"
-                );
-            }
-        }
-        tokio::time::sleep(context.settings.lease_duration).await;
-    }
-}
-
-fn advice(scope: &Scope) -> String {
-    match &scope.class {
-        Some(class) => format!("pass --node-class {}/{} to that process", class.group, class.kind),
-        None => "pass --node-class GROUP/KIND, with that Lease's kind, to this process".into(),
-    }
-}
-
-/// The Leases under which another process may serve some of this one's objects.
-async fn read(
-    api: &kube::Api<Lease>,
-    context: &Context,
-    controllers: &[&ControllerDef],
-) -> Result<Vec<(Controller, Lease)>, Error> {
-    let (limit, mut found) = (context.settings.request_timeout, Vec::new());
-    for def in controllers {
-        if !def.may_serve_every_class() {
-            continue;
-        }
-        let name = def.lease_name(&Scope::default());
-        let leases = if context.scope.class.is_some() {
+        for (controller, name) in &shared {
             let action = || format!("get leases.coordination.k8s.io {name}");
-            Vec::from_iter(within(limit, action, api.get_opt(&name)).await?)
-        } else {
-            let action = || "list leases.coordination.k8s.io".into();
-            let mut all = within(limit, action, api.list(&ListParams::default())).await?.items;
-            let prefix = format!("{name}-");
-            all.retain(|it| it.metadata.name.as_ref().is_some_and(|it| it.starts_with(&prefix)));
-            all
-        };
-        found.extend(leases.into_iter().map(|lease| (def.id, lease)));
+            // A Lease that cannot be read leaves the controller here. The election reports an outage.
+            let lease = within(settings.request_timeout, action, election.api.get_opt(name)).await;
+            let spec = lease.ok().flatten().and_then(|it| it.spec).unwrap_or_default();
+            // The holder's clock may differ, so it counts only until a renewal can be seen.
+            let renewed = spec.renew_time.map(|it| it.0);
+            let is_alive = match renewals.insert(name, renewed) {
+                Some(earlier) => earlier != renewed,
+                None => renewed.is_some_and(|it| age(it, clock::now()) < settings.lease_duration),
+            };
+            let holder = spec.holder_identity.filter(|it| is_alive && !it.is_empty());
+            let rival = holder.filter(|it| *it != election.identity);
+            let has_changed = match rival {
+                Some(_) => context.rivals.taken.lock().insert(*controller),
+                None => context.rivals.taken.lock().remove(controller),
+            };
+            if !has_changed {
+                continue;
+            }
+            context.rivals.changed.notify_waiters();
+            match rival.map(|it| one_line(&it, 200)) {
+                Some(holder) => tracing::info!(
+                    "leaving the {controller} controller to {holder}, which runs it for every class under the Lease {name}"
+                ),
+                None => tracing::info!("taking the {controller} controller back"),
+            }
+        }
+        tokio::time::sleep(settings.lease_duration).await;
     }
-    Ok(found)
+}
+
+impl Context {
+    pub(crate) fn has_rival(&self, controller: Controller) -> bool {
+        self.rivals.taken.lock().contains(&controller)
+    }
+
+    /// Completes when another process takes or leaves one of `controllers`.
+    pub(crate) fn rivals_changed(&self, controllers: &[Controller]) -> impl Future<Output = ()> {
+        let taken = || Vec::from_iter(controllers.iter().map(|it| self.has_rival(*it)));
+        let before = taken();
+        async move {
+            loop {
+                let changed = self.rivals.changed.notified();
+                if taken() != before {
+                    return;
+                }
+                changed.await;
+            }
+        }
+    }
 }

@@ -5,10 +5,12 @@ use std::collections::BTreeSet;
 use lifecycle_api::{Catalogue, NodeClass, OfferingId, Pool};
 use lifecycle_core::{Condition, ConditionStatus, Resources, text::one_line};
 
-use crate::runtime::Snapshot;
+use crate::{rules::cloud_labels, runtime::Snapshot};
 
 /// A condition's reason and message.
 pub(crate) type Problem<'a> = (&'a str, String);
+
+pub(crate) const UNDEFINED_LABEL: &str = "UndefinedCloudLabel";
 
 pub(crate) fn validity(pool: &Pool) -> Condition {
     match pool.validate() {
@@ -50,6 +52,9 @@ pub(super) fn unusable(
     pool: &Pool,
     answer: Result<&Catalogue, String>,
 ) -> Option<Problem<'static>> {
+    if let Some(why) = answer.as_ref().ok().and_then(|it| cloud_labels::undefined(pool, it)) {
+        return Some((UNDEFINED_LABEL, why));
+    }
     match answer {
         Ok(it) if !it.suitable(&pool.requirements(), &Resources::new()).is_empty() => None,
         Ok(_) => {

@@ -39,7 +39,7 @@ fn changed_fields(old: &Pool, new: &Pool) -> Option<String> {
     let changed: Vec<_> = fields.iter().filter(|it| it.1).map(|it| it.0).collect();
     // The hash tells an empty list or map from an absent one.
     let what = if changed.is_empty() { "an empty field".into() } else { changed.join(", ") };
-    (old.hash != new.hash).then(|| format!("the template changes in {what}"))
+    (old.known_hash != new.known_hash).then(|| format!("the template changes in {what}"))
 }
 
 fn unmet_requirement(claim: &Claim, node: Option<&Node>, pool: &Pool) -> Option<String> {

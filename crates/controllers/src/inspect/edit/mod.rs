@@ -99,6 +99,7 @@ impl Fleet<'_> {
         for pool in self.copy.pools().iter().filter(|pool| pool.validate().is_err()) {
             supply.excluded.insert(pool.key(), "it is invalid".into());
         }
+        super::savings::exclude_undefined(&mut supply, self.copy);
         (cluster, supply)
     }
 }

@@ -13,6 +13,7 @@ fn of(patch: Value, edit: Value, more: &[Value]) -> EditPreview {
     );
     let hash = serde_json::from_value::<Pool>(old.clone()).unwrap().hash;
     let stamp = json!({"metadata": {"annotations": {keys::HASH: hash, keys::HASH_VERSION: "v3"}}});
+    let stamp = with(stamp, annotated(keys::TEMPLATE_KEYS, "{}"));
     let stamp = with(stamp, json!({"spec": {"expireAfter": "720h"}}));
     let full = json!({"spec": {"containers": [{"resources": {"requests": {"cpu": "1500m"}}}]}});
     let fleet = |pool: Value| {

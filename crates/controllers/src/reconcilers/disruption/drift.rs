@@ -18,14 +18,6 @@ pub(super) const INTERVAL: Duration = Duration::from_mins(5);
 /// How many catalogues in a row must lack an offering before that counts as drift.
 const MIN_ANSWERS: u32 = 3;
 
-/// Whether `claim` has a hash that can be compared with Joiner's.
-fn comparable_hash(claim: &Claim) -> Option<&str> {
-    let annotations = &claim.meta.annotations;
-    annotations
-        .get(keys::HASH)
-        .filter(|_| annotations.get(keys::HASH_VERSION) == Some(keys::CURRENT_HASH_VERSION))
-}
-
 /// The reason, if the claim no longer matches the pool's template.
 pub(super) fn from_pool(claim: &Claim, node: Option<&Node>, pool: &Pool) -> Option<&'static str> {
     if controls::is_requested(claim, node) {
@@ -37,10 +29,7 @@ pub(super) fn from_pool(claim: &Claim, node: Option<&Node>, pool: &Pool) -> Opti
         claim
     });
     let claim = updated.as_ref().unwrap_or(claim);
-    if comparable_hash(claim)
-        .zip(pool.hash.as_deref())
-        .is_some_and(|(made_from, current)| made_from != current)
-    {
+    if template_metadata::is_outdated(claim, pool) == Some(true) {
         return Some(BY_HASH);
     }
     // Only the Node has some well-known labels, such as the architecture of a type that states
@@ -125,8 +114,11 @@ fn lacks_offering(claim: &Claim, catalogue: &Catalogue) -> bool {
 /// Brings a hash of another algorithm up to date, so that later edits can be seen. A claim that
 /// had drifted keeps its old value, and so stays drifted.
 pub(super) fn update_hash_version(claim: &mut Claim, pool: &Pool, has_drifted: bool) {
-    let is_outdated =
-        claim.meta.annotations.contains(keys::HASH) && comparable_hash(claim).is_none();
+    if pool.hash.is_none() && template_metadata::is_outdated(claim, pool) == Some(false) {
+        pool.store_hash(&mut claim.meta);
+    }
+    let is_outdated = claim.meta.annotations.contains(keys::HASH)
+        && template_metadata::comparable_hash(claim).is_none();
     let Some(hash) = pool.hash.as_deref().filter(|_| is_outdated) else { return };
     claim.meta.annotations.set(keys::HASH_VERSION, keys::CURRENT_HASH_VERSION);
     if !has_drifted {
@@ -170,6 +162,45 @@ mod tests {
                 expected,
                 "{requirement:?}"
             );
+        }
+    }
+
+    #[test]
+    fn edits_of_a_pool_with_an_unknown_field_drift_and_the_field_itself_does_not() {
+        use serde_json::{from_value, json};
+
+        use crate::testing::{self, with};
+        let pool = |labels, spec| -> Pool {
+            let template = json!({"metadata": {"labels": labels}, "spec": spec});
+            from_value(testing::pool("default", json!({"spec": {"template": template}}))).unwrap()
+        };
+        let (team, unknown) = (json!({"team": "a"}), json!({"novel": 1}));
+        let first = pool(team.clone(), unknown.clone());
+        let ours = first.new_claim("a".into(), &Requirements::default(), Default::default());
+        let mut karpenters =
+            claim(&[("team", "a")], &[(keys::HASH, "7"), (keys::HASH_VERSION, "v3")]);
+        karpenters.spec = ours.spec.clone();
+        let mut taken_over = karpenters.clone();
+        update_hash_version(&mut taken_over, &first, false);
+        assert_eq!(taken_over.meta.annotations.get(keys::HASH), Some("7"));
+        let dated = json!([{"key": "k", "effect": "NoSchedule", "timeAdded": NOW}]);
+        for (edited, drifts, is_seen_without_a_hash) in [
+            (first.clone(), false, true),
+            (pool(team.clone(), json!({"novel": 2})), false, true),
+            (pool(json!({"team": "b"}), unknown.clone()), true, true),
+            (pool(team.clone(), with(unknown.clone(), json!({"expireAfter": "1h"}))), true, true),
+            (pool(team.clone(), json!({"taints": dated})), true, true),
+            (pool(json!({}), unknown), true, false),
+            (pool(team, json!({})), false, false),
+        ] {
+            let others = is_seen_without_a_hash.then_some(&karpenters);
+            for claim in [&ours, &taken_over].into_iter().chain(others) {
+                assert_eq!(
+                    from_pool(claim, None, &edited),
+                    drifts.then_some(BY_HASH),
+                    "{edited:?}"
+                );
+            }
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lifecycle_api::{ApiVersion, Key, Pool, keys};
+use lifecycle_api::{Key, Pool, keys};
 use lifecycle_core::text::one_line;
 
 use super::disruptor::Disruptor;
@@ -61,10 +61,6 @@ impl Disruptor<'_> {
         let Some(pool) = current() else { return Ok(Requeue::Never) };
         for why in PoolSettings::of(&pool).mistakes {
             events.publish(Event::warning(&pool, "InvalidAnnotation", &why).about(&why));
-        }
-        if pool.version == ApiVersion::V1 && pool.hash.is_none() {
-            let message = "the template's hash cannot be computed for certain, as when a taint has timeAdded, so edits of the template replace no node";
-            events.publish(Event::warning(&pool, "DriftUnknown", message));
         }
         if context.settings.dry_run {
             return Ok(Requeue::Never);

@@ -23,7 +23,9 @@ use self::{
 use crate::{
     Controller, Error,
     hash::HashSet,
-    runtime::{self, Backoff, Cloud, Context, Deletion, Snapshot, definition::*, metrics, run_all},
+    runtime::{
+        self, Backoff, Cloud, Context, Deletion, Event, Snapshot, definition::*, metrics, run_all,
+    },
 };
 
 pub(crate) static DEF: ControllerDef = ControllerDef {
@@ -50,8 +52,12 @@ pub(crate) static DEF: ControllerDef = ControllerDef {
 /// How many checks or deletes run at once.
 const CONCURRENCY: usize = 20;
 
-/// The provider ID and the claim UID of each instance that had no claim on the last pass.
-type Orphans = HashSet<(String, Option<String>)>;
+#[derive(Default)]
+struct Orphans {
+    /// The provider ID and the claim UID of each instance that had no claim on the last pass.
+    last: HashSet<(String, Option<String>)>,
+    breaker: sweep::Breaker,
+}
 
 struct Collector<'a> {
     context: &'a Context,
@@ -154,9 +160,10 @@ impl Collector<'_> {
     /// Deletes the instances that fresh listings of the claims lack on two passes in a row.
     async fn sweep(&self, instances: &[Instance], known: &mut Orphans) -> Result<(), Error> {
         let (context, cluster_id) = (self.context, &self.cloud.info.cluster_id);
-        let earlier = std::mem::take(known);
+        let earlier = std::mem::take(&mut known.last);
         let orphans = sweep::orphans(&context.cluster.view(), cluster_id, instances);
         if orphans.is_empty() {
+            known.breaker = sweep::Breaker::default();
             return Ok(());
         }
         // A version that this process does not serve may still have claims.
@@ -171,7 +178,17 @@ impl Collector<'_> {
         }
         let mut orphans = sweep::orphans(&fresh.view(), cluster_id, orphans);
         let identity = |it: &Instance| (it.provider_id.clone(), it.claim_uid.clone());
-        *known = orphans.iter().map(|it| identity(it)).collect();
+        known.last = orphans.iter().map(|it| identity(it)).collect();
+        let fleet = instances.iter().filter(|it| it.cluster_id.as_ref() == Some(cluster_id));
+        if let Some(why) = known.breaker.stops(orphans.len(), fleet.count()) {
+            tracing::warn!("{why}");
+            let view = context.cluster.view();
+            let nodes = orphans.iter().flat_map(|it| view.nodes_with_id(&it.provider_id));
+            let events: Vec<_> = nodes.map(|it| Event::warning(it, "SweepStopped", &why)).collect();
+            drop(view);
+            events.into_iter().for_each(|event| context.events.publish(event));
+            return Ok(());
+        }
         orphans.retain(|it| earlier.contains(&identity(it)));
         if !orphans.is_empty() {
             context.watches.refresh(Kind::Node).await?;

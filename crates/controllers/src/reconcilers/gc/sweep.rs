@@ -32,6 +32,28 @@ pub(super) fn orphans<'a>(
     instances.into_iter().filter(is_orphan).collect()
 }
 
+/// For how many passes a large sweep waits, which is a day by default.
+const PATIENT_PASSES: u32 = 720;
+
+/// Stops a sweep of much of the fleet, because its claims may be about to be restored.
+#[derive(Default)]
+pub(super) struct Breaker {
+    passes: u32,
+}
+
+impl Breaker {
+    /// Counts a pass that found `orphans` among the cluster's `instances`, and says why they stay.
+    pub(super) fn stops(&mut self, orphans: usize, instances: usize) -> Option<String> {
+        let is_much = orphans > 3.max(instances / 5);
+        self.passes = if is_much { self.passes.saturating_add(1) } else { 0 };
+        (1..=PATIENT_PASSES).contains(&self.passes).then(|| {
+            format!(
+                "{orphans} of {instances} instances have no claim, so they are kept for {PATIENT_PASSES} passes of garbage collection; restore the claims, or delete the machines yourself"
+            )
+        })
+    }
+}
+
 /// What has been found out about one orphan.
 #[derive(Default)]
 pub(super) struct Observed {

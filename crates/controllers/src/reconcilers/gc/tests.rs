@@ -174,3 +174,12 @@ fn a_claim_is_warned_of_an_invalid_entry_once_until_it_is_valid_again() {
         .map(|listed| fixture.snapshot(|at| warned.new_events(at, listed.as_slice())).len());
     assert_eq!(events, [1, 0, 0, 1]);
 }
+
+#[test]
+fn a_sweep_of_much_of_the_fleet_waits_for_a_day() {
+    for (orphans, instances, expected) in [(3, 3, 0), (4, 4, 720), (20, 100, 0), (21, 100, 720)] {
+        let mut breaker = sweep::Breaker::default();
+        let stopped = (0..1000).filter_map(|_| breaker.stops(orphans, instances));
+        assert_eq!(stopped.count(), expected, "{orphans} of {instances}");
+    }
+}

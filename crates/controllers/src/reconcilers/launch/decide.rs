@@ -86,6 +86,7 @@ impl Decider<'_> {
     fn next_action(&mut self) -> Option<Action> {
         let (claim, seen) = (&mut self.decision.wanted, self.seen);
         claim.meta.add_finalizer(keys::FINALIZER);
+        crate::rules::restore::reattach(self.at.view, claim);
         if let (ApiVersion::V1, Some(class)) = (claim.version, &claim.spec.class)
             && names::is_label_value(&class.name)
         {

@@ -61,6 +61,7 @@ struct Launch {
 impl ClaimStep for Launch {
     async fn run(&self, update: &mut ClaimUpdate<'_>) -> Result<(), Error> {
         let cloud = &self.cloud.info;
+        crate::rules::hooks::require(&mut update.claim, &update.context.hooks);
         let mut seen = Observed {
             launch: cloud.launch_context_of(&update.context.cluster.view(), &update.claim),
             backoff: self.backoff.wait(&update.claim.key()),

@@ -72,6 +72,25 @@ pub(super) fn decide(at: Snapshot<'_>, claim: &Claim, hooks: &Hooks) -> Decision
     })
 }
 
+/// Leaves the claim to a process that has the `missing` hooks. Its condition says so, unless that
+/// process has already named those that are pending.
+pub(super) fn without_hooks(
+    at: Snapshot<'_>,
+    claim: &Claim,
+    missing: &[String],
+) -> Decision<(), Claim> {
+    Decision::<_, Claim>::new(claim.clone(), |decision| {
+        let is_told = |it: &Condition| it.is_true() || it.reason.as_deref() == Some(HOOK_PENDING);
+        let has_node = at.view.nodes_of(claim).any(|it| !it.meta.is_deleting());
+        if has_node && claim.stage(Stage::Registered).is_none_or(|it| !is_told(it)) {
+            let names = text::one_line(&missing.join(", "), 300);
+            let message = format!("{names}, which only a process that has them can run");
+            decision.wanted.mark_waiting(Stage::Registered, HOOK_PENDING, &message, at.now);
+        }
+        None
+    })
+}
+
 /// The claim's one Node. If there is none to work on, the claim's conditions say why.
 pub(super) fn only_node<'a>(
     claim: &mut Claim,

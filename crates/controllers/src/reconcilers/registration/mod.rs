@@ -42,6 +42,11 @@ struct Registration(Backoff<Key>);
 impl ClaimStep for Registration {
     async fn run(&self, update: &mut ClaimUpdate<'_>) -> Result<(), Error> {
         let context = update.context;
+        let missing = crate::rules::hooks::missing(&update.claim, &context.hooks);
+        if !missing.is_empty() {
+            update.decide(|at, claim| decide::without_hooks(at, claim, &missing));
+            return Ok(());
+        }
         let mut hooks = if context.hooks.is_empty() { Hooks::Done } else { Hooks::NotRun };
         while let Some(action) = update.decide(|at, claim| decide::decide(at, claim, &hooks)) {
             match action {

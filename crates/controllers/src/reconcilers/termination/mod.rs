@@ -23,6 +23,7 @@ use self::{
 };
 use crate::{
     Controller, Error,
+    rules::restore,
     runtime::{Backoff, Cloud, Context, Event, Queue, Requeue, Snapshot, definition::*, run_all},
 };
 
@@ -30,6 +31,7 @@ pub(crate) static DEF: ControllerDef = ControllerDef {
     id: Controller::Termination,
     watches: &[
         CLAIMS,
+        POOLS,
         Kind::Node,
         Kind::Pod,
         Kind::DisruptionBudget,
@@ -38,7 +40,7 @@ pub(crate) static DEF: ControllerDef = ControllerDef {
     ],
     keys: None,
     rbac: &[
-        ("claims", &["patch", "delete"]),
+        ("claims", &["create", "patch", "delete"]),
         ("claims/finalizers", &["update"]),
         ("claims/status", &["patch"]),
         ("nodes", &["get", "patch", "delete"]),
@@ -125,6 +127,9 @@ enum Work {
     /// The Node's claim cannot be read. Kubernetes itself deletes a Node whose owner is gone, so
     /// this deletion is no evidence that anyone wants the machine removed.
     AwaitCrd(Arc<Node>, ApiVersion),
+    /// Creates the successor of a restored claim, and releases that one without its machine.
+    HandOver(Arc<Claim>, Box<Claim>),
+    KeepRestored(Arc<Node>),
 }
 
 fn work(Snapshot { view, scope, .. }: Snapshot<'_>, subject: &Subject) -> Option<Work> {
@@ -134,6 +139,10 @@ fn work(Snapshot { view, scope, .. }: Snapshot<'_>, subject: &Subject) -> Option
         Subject::Claim(key) => {
             let claim =
                 view.claim(key).filter(|c| c.meta.is_deleting() && scope.owns_claim(view, c))?;
+            if let Some(successor) = restore::successor(view, claim) {
+                return is_held(&claim.meta)
+                    .then(|| Work::HandOver(claim.clone(), successor.into()));
+            }
             let nodes: Vec<_> = view.nodes_of(claim).cloned().collect();
             let has_finalizer =
                 is_held(&claim.meta) || nodes.iter().any(|node| is_held(&node.meta));
@@ -147,9 +156,13 @@ fn work(Snapshot { view, scope, .. }: Snapshot<'_>, subject: &Subject) -> Option
                     Some(version) if !view.is_served(Kind::Claim(version)) => {
                         Work::AwaitCrd(node.clone(), version)
                     }
+                    _ if restore::has_former_owner(view, node) => Work::KeepRestored(node.clone()),
                     _ => Work::TearDown(None, vec![node.clone()]),
                 }),
                 Some(claim) if claim.meta.is_deleting() || !scope.owns_claim(view, claim) => None,
+                _ if restore::has_former_owner(view, node) => {
+                    Some(Work::KeepRestored(node.clone()))
+                }
                 Some(claim) => Some(Work::DeleteClaim(claim.clone())),
             }
         }
@@ -173,6 +186,26 @@ impl Termination<'_> {
                 );
                 self.context.events.publish(Event::warning(&node, "ClaimNotServed", message));
                 Ok(Requeue::After(CRD_RECHECK))
+            }
+            Some(Work::HandOver(claim, successor)) => {
+                match self.context.api.create_claim(&successor).await {
+                    Err(error) if error.code() != Some(409) => return Err(error),
+                    _ => {}
+                }
+                let mut released = Claim::clone(&claim);
+                released.meta.remove_finalizer(keys::FINALIZER);
+                self.context.api.update_claim(&claim, &released).await?;
+                let (claim, successor) = (&claim.meta.name, &successor.meta.name);
+                tracing::info!(claim, successor, "kept the machine of a restored claim");
+                Ok(Requeue::Never)
+            }
+            Some(Work::KeepRestored(node)) => {
+                let message = format!(
+                    "the Node and its machine are kept, because Kubernetes deleted it for the owner reference from a backup; remove the finalizer {} and restart its kubelet, or delete its claim",
+                    keys::FINALIZER
+                );
+                self.context.events.publish(Event::warning(&node, "RestoredWithOwner", message));
+                Ok(Requeue::Never)
             }
             None => {
                 self.lookups.forget(&subject);

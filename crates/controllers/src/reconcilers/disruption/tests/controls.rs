@@ -121,7 +121,7 @@ fn an_edit_of_metadata_is_applied_in_place_unless_it_needs_another_machine() {
         (labels(json!({names::ZONE: "zone-b"})), None, drifted),
         (template(tainted), Some(&recorded), drifted),
         // Without a record, nothing says which keys the old template had.
-        (labels(json!({"team": "b"})), None, "gpu=a100 old=1 team=b note=1"),
+        (labels(json!({"team": "b"})), None, drifted),
     ] {
         let annotations = json!({
             "note": "1", keys::HASH: "1", keys::HASH_VERSION: "v3", keys::TEMPLATE_KEYS: keys.map(Value::to_string),

@@ -75,11 +75,14 @@ pub(super) fn changes(
     let mut undecided = buffers(at);
     undecided.retain(|it| matches!(known.get(&key_of(it)), None | Some(Template::Unknown(_))));
     let undecided: Vec<_> = undecided.iter().map(|it| it.path()).collect();
-    for ((_, claim), room) in plan.index.nodes.iter().zip(&plan.rooms) {
+    for (node, ((_, claim), room)) in plan.index.nodes.iter().zip(&plan.rooms).enumerate() {
         let Some(claim) = claim.as_ref().filter(|it| !it.is_leaving()) else { continue };
         let (mut room, mut meta) = (room.clone(), claim.meta.clone());
         room.extend(room_of(claim).into_iter().filter(|(path, _)| undecided.contains(path)));
         store_room(&mut meta, &room);
+        if plan.replaced == Some(node) {
+            meta.annotations.set(keys::ROOM_MOVED, room.values().sum::<usize>().to_string());
+        }
         if room.is_empty() && outcome_pending(claim) {
             meta.annotations.remove(keys::PLANNED_PODS);
         }

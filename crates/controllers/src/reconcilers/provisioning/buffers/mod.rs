@@ -88,5 +88,5 @@ pub(super) async fn keep_room(
         writer.check(&stored.path(), context.api.update_buffer_status(stored, wanted).await);
     });
     join_all(statuses).await;
-    Ok(if has_failure { Requeue::After(RETRY) } else { Requeue::Never })
+    Ok(if has_failure || plan.has_more { Requeue::After(RETRY) } else { Requeue::Never })
 }

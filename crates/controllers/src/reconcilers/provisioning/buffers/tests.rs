@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use lifecycle_api::{CapacityBuffer, DisruptionReason, Stage, keys};
+use lifecycle_api::{CapacityBuffer, Catalogue, DisruptionReason, Stage, keys};
 use serde_json::{Value, json};
 
 use super::{
@@ -46,18 +46,36 @@ fn patched(mut machine: Vec<Value>, patch: Value) -> Vec<Value> {
     machine
 }
 
+fn small() -> Catalogue {
+    catalogue().filter(|it| it.name == "small")
+}
+
 fn supply(fixture: &Fixture) -> Supply {
-    let small = catalogue().filter(|it| it.name == "small");
+    supply_of(fixture, small())
+}
+
+fn supply_of(fixture: &Fixture, types: Catalogue) -> Supply {
     Supply {
-        catalogues: [(fixture.pool("default").key(), small)].into_iter().collect(),
+        catalogues: [(fixture.pool("default").key(), types)].into_iter().collect(),
         ..Supply::default()
     }
 }
 
 fn decide(fixture: &Fixture, template: Template, backoff: LaunchBackoff) -> Changes {
+    decide_with(fixture, template, backoff, small())
+}
+
+fn decide_with(
+    fixture: &Fixture,
+    template: Template,
+    backoff: LaunchBackoff,
+    types: Catalogue,
+) -> Changes {
     let known: Known = [(("12345678-9".into(), 0), template)].into_iter().collect();
-    let (backoffs, supply) =
-        ([(fixture.pool("default").key(), backoff)].into_iter().collect(), supply(fixture));
+    let (backoffs, supply) = (
+        [(fixture.pool("default").key(), backoff)].into_iter().collect(),
+        supply_of(fixture, types),
+    );
     fixture.snapshot(|at| {
         let buffer_demands = buffer_demands(at, &known, &backoffs);
         let plan =
@@ -105,6 +123,94 @@ fn room_is_what_real_pods_leave_and_the_rest_is_bought_within_the_limits() {
         let base = vec![pool("default", json!({})), buffer(replicas)];
         let fixture = Fixture::new(base.into_iter().chain(objects.concat()));
         assert_eq!(summary(&decide(&fixture, found(), LaunchBackoff::default())), expected);
+    }
+}
+
+/// The room that `changes` stores, as a fixture's next state.
+fn apply(fixture: &Fixture, changes: &Changes) {
+    for (claim, meta) in &changes.records.claims {
+        let mut wanted = lifecycle_api::Claim::clone(claim);
+        wanted.meta = meta.clone();
+        fixture.put_claim(wanted);
+    }
+}
+
+#[test]
+fn a_round_makes_only_so_many_pods_beyond_the_room_that_exists() {
+    let limited = pool("default", json!({"spec": {"limits": {"cpu": 4}}}));
+    for (pool, expected) in [(limited, 4), (pool("default", json!({})), 10_000)] {
+        let (fixture, mut known) = (Fixture::new([pool]), Known::default());
+        for at in 0..40 {
+            let name = format!("b{at}");
+            fixture.put(with(buffer(10_000), json!({"metadata": {"name": name, "uid": name}})));
+            known.insert((name, 0), found());
+        }
+        let plan = fixture.snapshot(|at| {
+            let demands = buffer_demands(at, &known, &HashMap::default());
+            RoomSimulation::new(at, &supply(&fixture), &HashMap::default(), demands).solve(true)
+        });
+        let bought: usize = plan.new_nodes.iter().flat_map(|it| it.1.values()).sum();
+        assert_eq!((bought, plan.has_more), (expected, true));
+    }
+}
+
+#[test]
+fn room_gives_way_to_pods_that_a_limit_keeps_waiting() {
+    let asking = |cpu: &str| {
+        let container = json!({"name": "main", "resources": {"requests": {"cpu": cpu}}});
+        pod("pending", "", json!({"spec": {"containers": [container]}}))
+    };
+    let waits = "RequiresNewCapacity";
+    for (limit, after, cpu, expected) in [
+        (18, "1m", "9", "a=0 RequiresNewCapacity"),
+        (16, "1m", "9", "a=0 b=0 RequiresNewCapacity"),
+        // Nothing would remove the node, no node would do, or the pod needs none of the limit.
+        (16, "Never", "9", "FitsExistingCapacity"),
+        (16, "1m", "99", "FitsExistingCapacity"),
+        (20, "1m", "9", "FitsExistingCapacity"),
+    ] {
+        let policy = json!({"consolidateAfter": after, "consolidationPolicy": "WhenEmpty"});
+        let spec = json!({"spec": {"limits": {"cpu": limit}, "disruption": policy}});
+        let base = vec![pool("default", spec), buffer(4), asking(cpu)];
+        let fixture = Fixture::new([base, machine("a", 2, 0), machine("b", 2, 0)].concat());
+        let changes = decide_with(&fixture, found(), Default::default(), catalogue());
+        assert_eq!(summary(&changes), expected, "{limit} {after} {cpu}");
+        // The room neither comes back nor is bought again while the pod waits.
+        apply(&fixture, &changes);
+        let changes = decide_with(&fixture, found(), Default::default(), catalogue());
+        assert_eq!(summary(&changes), if expected.ends_with(waits) { waits } else { expected });
+    }
+}
+
+#[test]
+fn the_room_of_a_shrunk_buffer_moves_to_a_cheaper_node_once() {
+    let size = json!({"cpu": "16", "memory": "64Gi"});
+    let labels =
+        json!({"node.kubernetes.io/instance-type": "large", keys::CAPACITY_TYPE: "on-demand"});
+    let large =
+        json!({"metadata": {"labels": labels}, "status": {"capacity": size, "allocatable": size}});
+    let repacks = json!({"spec": {"disruption": {"consolidateAfter": "0s"}}});
+    let on_demand =
+        catalogue().map_types(|it| it.offerings.retain(|it| it.capacity_type != "spot"));
+    for (pods, moves) in [(0, true), (1, true), (14, false)] {
+        let mut objects = patched(machine("a", 2, pods), large.clone());
+        objects.extend([node("a", large.clone()), pool("default", repacks.clone()), buffer(2)]);
+        let fixture = Fixture::new(objects);
+        let round = || {
+            let changes = decide_with(&fixture, found(), Default::default(), on_demand.clone());
+            apply(&fixture, &changes);
+            summary(&changes).replace("FitsExistingCapacity", "ok")
+        };
+        assert_eq!(round(), if moves { "a=2 new=2 ok" } else { "ok" });
+        // The new node has failed, or has not come yet.
+        assert_eq!(round(), "ok");
+        if moves {
+            let stored = annotated(keys::BUFFER_ROOM, json!({PATH: 2}));
+            fixture.put(claim_at(Stage::Launched, "b", stored));
+            assert_eq!(round(), "ok");
+            machine("b", 2, 0).into_iter().for_each(|it| fixture.put(it));
+            assert_eq!([round(), round()], ["a=0 ok", "ok"]);
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use lifecycle_api::{Catalogue, Pool};
 use lifecycle_core::text::{first_few, one_line};
 
 use crate::{
-    rules::{cloud_labels, launch_backoff::LaunchBackoff, planned_pods::outcome_pending},
+    rules::{launch_backoff::LaunchBackoff, planned_pods::outcome_pending},
     runtime::{Snapshot, time_left},
     supply::{corrections::shortfalls, problems::Problem},
 };
@@ -18,11 +18,6 @@ const REPORT_FOR: Duration = Duration::from_mins(1);
 pub(super) fn mismatch(view: &View, pool: &Pool, expected: &Catalogue) -> Option<Problem<'static>> {
     let found = shortfalls(view, pool, expected);
     (!found.is_empty()).then(|| ("NodesSmallerThanListed", one_line(&first_few(&found, 5), 600)))
-}
-
-/// The pool still launches, because a provider may honour a label that its catalogue leaves out.
-pub(super) fn undefined_labels(pool: &Pool, listed: &Catalogue) -> Option<Problem<'static>> {
-    cloud_labels::undefined(pool, listed).map(|message| ("UndefinedCloudLabel", message))
 }
 
 /// Lasts until a claim succeeds, or until nothing is tried any more.

@@ -174,19 +174,18 @@ impl<'a> Pools<'a> {
             let set_aside = catalogues.unavailable.offerings(Purpose::Capacity);
             problems::sold_out(stored, &usable.listed, &set_aside)
         };
+        let undefined = unusable.clone().filter(|it| it.0 == problems::UNDEFINED_LABEL);
+        report(&mut wanted, REQUIREMENTS_DEFINED, undefined, at.now);
         report(&mut wanted, TYPES_AVAILABLE, unusable.or_else(sold_out), at.now);
         let Some(listing) = listing else { return wanted };
-        for (kind, problem) in [
-            (TYPES_MATCH_NODES, conditions::mismatch(at.view, stored, &listing.corrected.expected)),
-            (REQUIREMENTS_DEFINED, conditions::undefined_labels(stored, &listing.listed)),
-        ] {
-            if let Some((reason, message)) = &problem
-                && failed(stored, kind).is_none_or(|it| it.message.as_ref() != Some(message))
-            {
-                self.context.events.publish(Event::warning(stored, reason, message).about(message));
-            }
-            report(&mut wanted, kind, problem, at.now);
+        let problem = conditions::mismatch(at.view, stored, &listing.corrected.expected);
+        if let Some((reason, message)) = &problem
+            && failed(stored, TYPES_MATCH_NODES)
+                .is_none_or(|it| it.message.as_ref() != Some(message))
+        {
+            self.context.events.publish(Event::warning(stored, reason, message).about(message));
         }
+        report(&mut wanted, TYPES_MATCH_NODES, problem, at.now);
         wanted
     }
 
