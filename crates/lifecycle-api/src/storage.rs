@@ -114,6 +114,13 @@ impl VolumeClaim {
         self.spec.access_modes.iter().any(|mode| mode.ends_with("Many"))
     }
 
+    /// Whether the same volumes [satisfy](Volume::satisfies) it and `other`.
+    pub fn asks_for_the_same(&self, other: &Self) -> bool {
+        let (a, b) = (&self.spec, &other.spec);
+        (&a.resources, &a.access_modes, &a.volume_mode, &a.selector)
+            == (&b.resources, &b.access_modes, &b.volume_mode, &b.selector)
+    }
+
     /// Whether its binding is complete.
     pub fn is_bound(&self) -> bool {
         self.meta.annotations.contains(BIND_COMPLETED)

@@ -189,13 +189,14 @@ impl<'a> Pools<'a> {
             let set_aside = catalogues.unavailable.offerings(Purpose::Capacity);
             problems::sold_out(stored, &usable.listed, &set_aside)
         };
+        let undefined = unusable.clone().filter(|it| it.0 == problems::UNDEFINED_LABEL);
+        report(&mut wanted, REQUIREMENTS_DEFINED, undefined, at.now);
         report(&mut wanted, TYPES_AVAILABLE, unusable.or_else(sold_out), at.now);
         let Some(listing) = listing else { return wanted };
         let skew = listing.listed.version_skew().map(|it| ("KubeletsTooOld", it.to_owned()));
         for (kind, problem) in [
             (VERSIONS_SUPPORTED, skew),
             (TYPES_MATCH_NODES, conditions::mismatch(at.view, stored, &listing.corrected.expected)),
-            (REQUIREMENTS_DEFINED, conditions::undefined_labels(stored, &listing.listed)),
         ] {
             if let Some((reason, message)) = &problem
                 && failed(stored, kind).is_none_or(|it| it.message.as_ref() != Some(message))
