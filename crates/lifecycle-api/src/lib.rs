@@ -46,7 +46,6 @@ pub mod v1alpha5;
 mod validation;
 mod version;
 mod workload;
-mod workload;
 
 pub use affinity::{
     Affinity, InclusionPolicy, NodeAffinity, NodeSelector, NodeSelectorTerm, PodAffinity,
@@ -66,11 +65,10 @@ pub use namespaced::{ResourceQuota, Service};
 pub use node::{Node, NodeCondition};
 pub use overlay::{NodeOverlay, OverlayRejection, OverlayStatus};
 pub use owner::{Deployment, Job, StatefulSet};
-pub use pod::{HostPort, Phase, Pod, PodSpec, PodStatus, Protection};
+pub use pod::{HostPort, Phase, Pod, PodSpec, PodStatus, Protection, Workload};
 pub use pool::Pool;
 pub use pool_state::{PoolState, PoolStateSpec};
 pub use status::{ClaimStatus, PoolStatus};
 pub use validation::validate_requirement;
 pub use version::{ApiVersion, Key, Marker, Stage};
-pub use workload::Workload;
 pub use workload::{DaemonSet, DisruptionBudget, Namespace};

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use lifecycle_core::{Labels, Meta, Resources, Toleration};
 use serde::Deserialize;
 
-use crate::{Affinity, SpreadConstraint, Workload, keys, parse_duration};
+use crate::{Affinity, SpreadConstraint, keys, parse_duration};
 
 /// A pod, reduced to what scheduling and draining look at. A pod template reads as one too.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -126,6 +126,24 @@ pub enum Protection {
     Active(Option<Timestamp>),
     /// The value is neither `true` nor a duration, and protects nothing.
     Invalid,
+}
+
+/// What controls a pod. The pods of all of a Deployment's ReplicaSets have the same one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Workload<'a> {
+    /// Its kind, such as `Deployment`.
+    pub kind: &'a str,
+    /// Its namespace.
+    pub namespace: &'a str,
+    /// Its name.
+    pub name: &'a str,
+}
+
+impl std::fmt::Display for Workload<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}/{}", self.kind, self.namespace, self.name)
+    }
 }
 
 impl Pod {

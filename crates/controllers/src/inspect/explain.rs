@@ -211,7 +211,7 @@ impl Explanation {
         self.blockers =
             id_mismatch.map_or_else(|| claim::blockers(view, claim, self.now), |it| vec![it]);
         if claim.meta.is_deleting() {
-            let deadline = crate::rules::drain::deadline(claim);
+            let deadline = crate::rules::deadline::of(claim);
             return self
                 .timeouts
                 .extend(entry(deadline, "its pods are deleted, whatever protects them"));

@@ -54,7 +54,7 @@ impl Terms {
         let from = saving_until(view, claim).max(began).unwrap_or(now);
         Self {
             began,
-            deadline: super::drain::deadline(claim),
+            deadline: super::deadline::of(claim),
             waits_from: (is_chosen && !follows_karpenter).then_some(from),
             is_unreplaced: reason == Some(DisruptionReason::OverLimit)
                 || delete_first::applies(view, claim)

@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use super::{
     controls::PoolSettings,
     generations::{Generations, generations, is_edited},
-    moves::workload_of,
     pause::{self, Failure, Pause},
+    planned_pods::workload_of,
     pods_of,
     replacement::{needs_replacement, replacements_of},
 };

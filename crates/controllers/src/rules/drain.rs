@@ -6,11 +6,7 @@ use cluster_state::View;
 use jiff::Timestamp;
 use lifecycle_api::{Claim, DisruptionBudget, Pod, Protection, keys};
 
-use super::{
-    availability::Terms,
-    interruption::{self, is_imminent},
-    workloads,
-};
+use super::{availability::Terms, deadline, interruption::is_imminent, workloads};
 use crate::runtime::time_left;
 
 /// A pod that has not stopped this long after its grace period is stuck, and is not awaited.
@@ -33,19 +29,6 @@ pub(crate) struct Drain {
     pub(crate) protected: Vec<Arc<Pod>>,
 }
 
-/// The deadline of a deleting claim's drain: its own, or that of an interruption that is near.
-pub(crate) fn deadline(claim: &Claim) -> Option<Timestamp> {
-    own_deadline(claim).into_iter().chain(interruption::drain_deadline(claim)).min()
-}
-
-/// The deadline in the claim's annotation. One that passed during the claim's life is ignored:
-/// the repair of an earlier release could leave it on a node that then recovered.
-pub(crate) fn own_deadline(claim: &Claim) -> Option<Timestamp> {
-    let life = claim.meta.created.zip(claim.meta.deleted);
-    let is_stale = |at| life.is_some_and(|(created, deleted)| (created..deleted).contains(&at));
-    claim.annotated_time(keys::TERMINATION_DEADLINE).filter(|at| !is_stale(*at))
-}
-
 /// Whether the pod holds up the drain of `claim` until someone changes it or its budgets.
 pub(crate) fn is_stuck(
     view: &View,
@@ -55,7 +38,7 @@ pub(crate) fn is_stuck(
     now: Timestamp,
 ) -> bool {
     let has_deadline = claim.spec.termination_grace_period.is_some()
-        || claim.meta.is_deleting() && own_deadline(claim).is_some()
+        || claim.meta.is_deleting() && deadline::own(claim).is_some()
         || is_imminent(claim, now);
     if has_deadline || pod.meta.is_deleting() || stays(pod, terms, now) {
         return false;

@@ -11,7 +11,10 @@ use lifecycle_api::{OfferingId, Pod, Pool, keys};
 use lifecycle_core::text::one_line;
 use serde::{Deserialize, Serialize};
 
-use super::{generations::generations, moves::workload_of, planned_pods::id_of};
+use super::{
+    generations::generations,
+    planned_pods::{id_of, workload_of},
+};
 use crate::{
     runtime::age,
     store::{Record, clamp},

@@ -8,6 +8,7 @@ pub(crate) mod buffers;
 pub(crate) mod cloud_labels;
 pub(crate) mod consolidation;
 pub(crate) mod controls;
+pub(crate) mod deadline;
 pub(crate) mod delete_first;
 pub(crate) mod delete_reason;
 pub(crate) mod drain;

@@ -11,7 +11,10 @@ use lifecycle_api::{ApiVersion, Claim, Key, Pod, Pool, keys};
 use lifecycle_core::{Labels, RequirementSpec, Resources};
 use serde::{Deserialize, Serialize};
 
-use super::{planned_pods::id_of, pods_of};
+use super::{
+    planned_pods::{id_of, workload_of},
+    pods_of,
+};
 use crate::{
     hash::HashMap,
     runtime::{stored_time_left, time_left},
@@ -119,12 +122,6 @@ impl StoredMove {
 /// pods it had then, and when that was.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct MovedWorkloads(BTreeMap<String, (usize, Timestamp)>);
-
-/// The start of the UID of the pod's controller.
-pub(crate) fn workload_of(pod: &Pod) -> Option<&str> {
-    let owner = pod.meta.owners.iter().find(|it| it.controller == Some(true))?;
-    Some(owner.uid.get(..13).unwrap_or(&owner.uid))
-}
 
 fn replicas(view: &View) -> HashMap<&str, usize> {
     let mut counts = HashMap::default();

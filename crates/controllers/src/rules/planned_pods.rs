@@ -7,8 +7,8 @@ use cluster_state::View;
 use lifecycle_api::{Catalogue, Claim, Phase, Pod, Stage, keys};
 use lifecycle_core::{Effect, Meta, Taint, merge, names};
 
+use super::pods_of;
 use super::steering::{is_cordoned, is_lifted};
-use super::{moves::workload_of, pods_of};
 
 /// The value of `joiner/failure` on a claim that came up but is of no use to its pods.
 pub(crate) const PODS_NOT_SCHEDULED: &str = "pods_not_scheduled";
@@ -18,6 +18,12 @@ const MAX_PODS: usize = 256;
 /// The start of the pod's UID, which is enough to tell pending pods apart.
 pub(crate) fn id_of(pod: &Pod) -> &str {
     pod.meta.uid.get(..13).unwrap_or(&pod.meta.uid)
+}
+
+/// The start of the UID of the pod's controller.
+pub(crate) fn workload_of(pod: &Pod) -> Option<&str> {
+    let owner = pod.meta.owners.iter().find(|it| it.controller == Some(true))?;
+    Some(owner.uid.get(..13).unwrap_or(&owner.uid))
 }
 
 pub(crate) fn outcome_pending(claim: &Claim) -> bool {

@@ -1,6 +1,6 @@
 //! What a controller is given to work with.
 
-use std::{convert::Infallible, sync::Arc};
+use std::{collections::BTreeSet, convert::Infallible, sync::Arc};
 
 use cloudprovider::RegistrationHook;
 use cluster_state::{Cluster, Kind, Object, Watches};
@@ -8,7 +8,7 @@ use lifecycle_api::{ApiVersion, Claim, Key};
 use parking_lot::Mutex;
 
 use super::{Api, Cloud, Decision, Event, Events, Scope, Snapshot, whole_versions};
-use crate::{Settings, clock, hash::HashMap, supply::Catalogues};
+use crate::{Controller, Settings, clock, hash::HashMap, supply::Catalogues};
 
 #[derive(Clone)]
 pub(crate) struct Context {
@@ -19,13 +19,20 @@ pub(crate) struct Context {
     pub(crate) settings: Settings,
     pub(crate) scope: Arc<Scope>,
     pub(crate) hooks: Vec<Arc<dyn RegistrationHook>>,
-    pub(crate) rivals: Arc<super::Rivals>,
+    pub(crate) rivals: Arc<Rivals>,
     pub(crate) cloud: Option<Cloud>,
     pub(crate) catalogues: Arc<Catalogues>,
     /// The kinds that its controllers read, whether or not their CRDs are installed.
     pub(crate) kinds: Vec<Kind>,
     /// One lock for each pool whose records are being written, so that the writes arrive in order.
     pub(crate) record_locks: Arc<Mutex<HashMap<Key, Arc<tokio::sync::Mutex<()>>>>>,
+}
+
+/// The controllers that another process runs for every class.
+#[derive(Default)]
+pub(crate) struct Rivals {
+    pub(super) taken: Mutex<BTreeSet<Controller>>,
+    pub(super) changed: tokio::sync::Notify,
 }
 
 impl Context {

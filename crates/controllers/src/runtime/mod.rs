@@ -46,7 +46,7 @@ pub(crate) use self::{
     queue::{Queue, Trigger, report},
     rate_limit::RateLimit,
     requeue::Requeue,
-    rivals::{Rivals, follow_rivals},
+    rivals::follow_rivals,
     scope::Scope,
     slots::Slot,
     steps::ClaimStep,

@@ -4,21 +4,12 @@
 //! One with a class takes `joiner-<controller>-<kind>`. It is the one that gives way, so that no
 //! class is left without the controller.
 
-use std::{collections::BTreeSet, convert::Infallible};
+use std::convert::Infallible;
 
 use lifecycle_core::text::one_line;
-use parking_lot::Mutex;
-use tokio::sync::Notify;
 
 use super::{Context, ControllerDef, Election, Scope, age, within};
 use crate::{Controller, clock, hash::HashMap};
-
-/// The controllers that another process runs for every class.
-#[derive(Default)]
-pub(crate) struct Rivals {
-    taken: Mutex<BTreeSet<Controller>>,
-    changed: Notify,
-}
 
 /// Reads the other Leases once in each Lease duration, on a standby too.
 pub(crate) async fn follow_rivals(

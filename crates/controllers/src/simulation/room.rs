@@ -1,5 +1,6 @@
 //! Finds room for the pods that CapacityBuffers stand for, in what the real pods leave.
 
+mod chunk;
 mod holders;
 
 use std::{
@@ -7,10 +8,13 @@ use std::{
     sync::Arc,
 };
 
-use lifecycle_api::{Claim, Pod, keys};
+use lifecycle_api::{Claim, Pod};
 use scheduling::{NewNode, PendingPod, Problem, solve};
 
-use self::holders::Holders;
+use self::{
+    chunk::{Chunk, PACKING_TRIES},
+    holders::Holders,
+};
 use super::{Demand, PlanIndex, Simulation};
 use crate::{
     hash::HashMap,
@@ -19,8 +23,6 @@ use crate::{
     supply::Supply,
 };
 
-/// How many nodes one packing tries to free. Each try is a solve.
-const PACKING_TRIES: usize = 8;
 /// For how many pods one round looks for new room, over all buffers. Memory thus follows the room
 /// that exists, and not what is asked for.
 const NEW_PODS: usize = 10_000;
@@ -35,15 +37,6 @@ pub(crate) struct BufferDemand {
     pub(crate) replicas: usize,
     /// Why it gets no new node now.
     pub(crate) wait: Option<String>,
-}
-
-/// One pod of a buffer.
-#[derive(Clone)]
-struct Chunk {
-    buffer_demand: usize,
-    pod: Arc<Pod>,
-    /// An index into the problem's nodes.
-    node: Option<usize>,
 }
 
 pub(crate) struct RoomSimulation {

@@ -12,7 +12,7 @@ use crate::{
     rules::{
         blockers, budget,
         controls::PoolSettings,
-        drain, has_workload,
+        deadline, has_workload,
         interruption::{Notice, is_near},
         launch_backoff::LaunchBackoff,
         only_node,
@@ -112,8 +112,7 @@ pub(super) fn decide(
             });
         }
 
-        let has_deadline =
-            |deleted| drain::deadline(claim).is_some_and(|it| it <= now.max(deleted));
+        let has_deadline = |deleted| deadline::of(claim).is_some_and(|it| it <= now.max(deleted));
         if claim.meta.deleted.is_some_and(|deleted| settings.dry_run || has_deadline(deleted)) {
             return None;
         }

@@ -255,7 +255,8 @@ impl Decider<'_> {
             }
             let id = it.id();
             // A machine whose zone was left to the cloud has failed for every zone.
-            let in_any_zone = OfferingId::new(&it.instance_type.name, "", &it.offering.capacity_type);
+            let in_any_zone =
+                OfferingId::new(&it.instance_type.name, "", &it.offering.capacity_type);
             (
                 is_other,
                 id.is_among(&avoided) || avoided.contains(&in_any_zone),

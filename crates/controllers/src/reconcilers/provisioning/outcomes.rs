@@ -20,7 +20,6 @@ use crate::{
         buffers, has_workload,
         launch::tried_offering,
         launch_backoff::{Blame, Failure, LaunchBackoff},
-        moves::workload_of,
         planned_pods::{
             self, PODS_NOT_SCHEDULED, id_of, is_ending, is_sold_out, outcome_pending,
             undeclared_taints,
@@ -66,7 +65,7 @@ impl<A> Outcomes<'_, A> {
         // A workload's wait must outlast the moment in which its only pod is bound.
         let mut workloads: HashSet<_> =
             at.view.claims().flat_map(|it| planned_pods::workloads(it)).collect();
-        workloads.extend(at.view.unbound_pods().filter_map(|it| workload_of(it)));
+        workloads.extend(at.view.unbound_pods().filter_map(|it| planned_pods::workload_of(it)));
         // A success must not wipe out a failure that is found with it.
         outcomes.sort_by_key(|(_, outcome)| matches!(outcome, Outcome::Failed(_)));
         for (claim, outcome) in outcomes {

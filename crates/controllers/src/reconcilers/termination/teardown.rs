@@ -13,7 +13,7 @@ use crate::{
     hash::HashMap,
     rules::{
         availability::{Evicting, saving_until},
-        delete_reason, drain,
+        deadline, delete_reason,
         launch::LaunchAttempt,
         planned_pods,
     },
@@ -216,19 +216,18 @@ impl Teardown<'_> {
     }
 
     pub(super) fn deadline(&self) -> Option<Timestamp> {
-        drain::deadline(self.claim()?)
+        deadline::of(self.claim()?)
     }
 
     /// Stores the deadline on the claim, so that it survives a restart and a user can change it.
     fn set_deadline(&self) -> Step {
-        let deadline =
-            self.claim().filter(|it| drain::own_deadline(it).is_none()).and_then(|claim| {
-                let period = claim.spec.termination_grace_period.as_ref()?.get()?;
-                // Saving money is no reason to force a pod out.
-                let from = saving_until(self.at.view, claim);
-                from.is_none_or(|it| it <= self.at.now).then_some(())?;
-                from.max(claim.meta.deleted)?.checked_add(period).ok()
-            });
+        let deadline = self.claim().filter(|it| deadline::own(it).is_none()).and_then(|claim| {
+            let period = claim.spec.termination_grace_period.as_ref()?.get()?;
+            // Saving money is no reason to force a pod out.
+            let from = saving_until(self.at.view, claim);
+            from.is_none_or(|it| it <= self.at.now).then_some(())?;
+            from.max(claim.meta.deleted)?.checked_add(period).ok()
+        });
         deadline.map_or(NEXT_STEP, |deadline| perform(Action::SaveDeadline(deadline)))
     }
 

@@ -6,7 +6,7 @@ use lifecycle_api::{Claim, Key, Pod, Stage, keys};
 use lifecycle_core::{Quantity, Resources};
 use scheduling::{PendingPod, Plan, PoolSupply, Problem, solve};
 
-use super::{Chunk, PACKING_TRIES, PlanIndex};
+use super::chunk::{Chunk, PACKING_TRIES};
 use crate::{
     rules::{
         buffers::{holds_room, moved_room, room_of},
@@ -15,6 +15,7 @@ use crate::{
         has_workload,
     },
     runtime::Snapshot,
+    simulation::PlanIndex,
     supply::Supply,
 };
 

@@ -10,7 +10,7 @@ use super::{
     choosing::choose,
     *,
 };
-use crate::rules::drain;
+use crate::rules::deadline;
 
 #[test]
 fn the_earliest_notice_is_stored_and_is_withdrawn_only_before_the_drain_and_the_deadline() {
@@ -105,7 +105,7 @@ fn the_drain_begins_in_time_for_the_pods_grace_and_ends_at_the_deadline() {
         let own = annotated(keys::TERMINATION_DEADLINE, NOW + Duration::from_secs(own));
         let fixture =
             Fixture::new(machine("a", with(with(notice(0, 60), own), deleted(1)), none()));
-        drain::deadline(&fixture.claim("a")).map(|it| it.duration_since(NOW).as_secs())
+        deadline::of(&fixture.claim("a")).map(|it| it.duration_since(NOW).as_secs())
     };
     assert_eq!([deadline(30), deadline(90)], [Some(30), Some(60)]);
 }
@@ -133,7 +133,7 @@ fn a_drain_gets_the_clouds_deadline_only_within_an_hour_of_it() {
             crate::rules::interruption::NOTICE.set(&mut claim.meta, notice.as_ref());
             fixture.put_claim(claim);
         }
-        assert_eq!(drain::deadline(&fixture.claim("a")), expected);
+        assert_eq!(deadline::of(&fixture.claim("a")), expected);
     }
 }
 

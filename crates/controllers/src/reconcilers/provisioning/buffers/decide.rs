@@ -20,6 +20,7 @@ use crate::{
         generate_name,
         launch_backoff::{Blame, Failure, LaunchBackoff},
         planned_pods,
+        workloads::quota_room,
     },
     runtime::Snapshot,
     simulation::room::{BufferDemand, RoomPlan},
@@ -51,7 +52,8 @@ pub(super) fn buffer_demands(
     let buffer_demand = |buffer: &Arc<CapacityBuffer>| {
         let Template::Found { pod, scale, .. } = known.get(&key_of(buffer))? else { return None };
         let replicas = buffer.replicas(&pod.spec.requests, *scale);
-        let replicas = usize::try_from(replicas).ok().filter(|_| replicas <= MAX_REPLICAS)?;
+        let admitted = replicas.min(quota_room(at.view, pod));
+        let replicas = usize::try_from(admitted).ok().filter(|_| replicas <= MAX_REPLICAS)?;
         let mut stand_in = Pod::default();
         stand_in.meta.uid = id_of(buffer);
         let waits = backoffs
@@ -146,8 +148,10 @@ fn status(
 ) -> BufferStatus {
     let mut status = buffer.status.clone();
     status.provisioning_strategy.clone_from(&buffer.spec.provisioning_strategy);
+    let mut admitted = u64::MAX;
     let resolved = match template {
         Template::Found { pod, generation, scale } => {
+            admitted = quota_room(at.view, pod);
             status.pod_template_ref.clone_from(&buffer.spec.pod_template_ref);
             status.pod_template_generation = scale.is_none().then_some(*generation);
             let replicas = buffer.replicas(&pod.spec.requests, *scale);
@@ -166,7 +170,7 @@ fn status(
     let provisioned = match resolved {
         Err(_) => Err(("NotReadyForProvisioning", "its pods are not known".into())),
         Ok(0) => Err(("BufferEmpty", "it asks for no pods".into())),
-        Ok(replicas) => progress(&buffer.path(), replicas, plan),
+        Ok(replicas) => progress(&buffer.path(), replicas, admitted, plan),
     };
     let resolved = resolved.map(|_| ("Resolved", "its template has been read".into()));
     for (kind, verdict) in
@@ -180,13 +184,17 @@ fn status(
 /// The reason and the message of a condition that is True, or of one that is False.
 type Verdict = Result<(&'static str, String), (&'static str, String)>;
 
-fn progress(path: &str, replicas: u64, plan: &RoomPlan) -> Verdict {
+fn progress(path: &str, replicas: u64, admitted: u64, plan: &RoomPlan) -> Verdict {
     let nodes = plan.index.nodes.iter().zip(&plan.rooms);
     let up = nodes.filter(|((_, it), _)| it.iter().any(|it| it.has_reached(Stage::Initialized)));
     let ready: usize = up.filter_map(|(_, room)| room.get(path)).sum();
     let message = format!("there is room for {ready} of {replicas} pods");
     if ready as u64 >= replicas {
         return Ok(("FitsExistingCapacity", message));
+    }
+    if ready as u64 >= admitted {
+        let cause = "the ResourceQuota of its namespace admits no more";
+        return Err(("RequiresNewCapacity", format!("{message}; {cause}")));
     }
     let cause = plan.causes.get(path).map_or("new nodes are starting", String::as_str);
     Err(("RequiresNewCapacity", format!("{message}; {cause}")))

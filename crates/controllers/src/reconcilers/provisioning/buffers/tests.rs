@@ -104,8 +104,17 @@ fn room_is_what_real_pods_leave_and_the_rest_is_bought_within_the_limits() {
     let limited = vec![pool("default", json!({"spec": {"limits": {"cpu": 4}}}))];
     let foreign = vec![new_node("foreign", json!({}))];
     let drifted = annotated(keys::DISRUPTION, json!({"reason": "Drifted", "since": NOW}));
+    let quota = |namespace: &str, used: u8| {
+        let metadata = json!({"name": "quota", "namespace": namespace});
+        let (spec, status) =
+            (json!({"hard": {"requests.cpu": 3}}), json!({"used": {"requests.cpu": used}}));
+        vec![json!({"kind": "ResourceQuota", "metadata": metadata, "spec": spec, "status": status})]
+    };
     for (replicas, objects, expected) in [
         (4, vec![], "new=2 new=2 RequiresNewCapacity"),
+        (4, vec![quota("default", 1)], "new=2 RequiresNewCapacity"),
+        (4, vec![quota("default", 3), machine("a", 2, 0)], "a=0 RequiresNewCapacity"),
+        (4, vec![quota("other", 3)], "new=2 new=2 RequiresNewCapacity"),
         (1, vec![machine("a", 0, 1)], "a=1 FitsExistingCapacity"),
         (2, vec![machine("a", 0, 0), machine("b", 2, 0)], "FitsExistingCapacity"),
         (2, vec![machine("a", 2, 1)], "a=1 new=1 RequiresNewCapacity"),
