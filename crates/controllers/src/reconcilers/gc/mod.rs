@@ -179,6 +179,11 @@ impl Collector<'_> {
         let mut orphans = sweep::orphans(&fresh.view(), cluster_id, orphans);
         let identity = |it: &Instance| (it.provider_id.clone(), it.claim_uid.clone());
         known.last = orphans.iter().map(|it| identity(it)).collect();
+        orphans.retain(|it| earlier.contains(&identity(it)));
+        if !orphans.is_empty() {
+            context.watches.refresh(Kind::Node).await?;
+            orphans.retain(|it| !self.may_lack_its_crd(it, &missing));
+        }
         let fleet = instances.iter().filter(|it| it.cluster_id.as_ref() == Some(cluster_id));
         if let Some(why) = known.breaker.stops(orphans.len(), fleet.count()) {
             tracing::warn!("{why}");
@@ -189,13 +194,7 @@ impl Collector<'_> {
             events.into_iter().for_each(|event| context.events.publish(event));
             return Ok(());
         }
-        orphans.retain(|it| earlier.contains(&identity(it)));
-        if !orphans.is_empty() {
-            context.watches.refresh(Kind::Node).await?;
-            orphans.retain(|it| !self.may_lack_its_crd(it, &missing));
-            self.call_in_batches(orphans.into_iter().map(|it| self.remove_orphan(it)).collect())
-                .await;
-        }
+        self.call_in_batches(orphans.into_iter().map(|it| self.remove_orphan(it)).collect()).await;
         Ok(())
     }
 
