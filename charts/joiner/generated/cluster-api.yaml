@@ -89,10 +89,12 @@ controllers:
       Cluster:
         - {"apiGroups":[""],"resources":["pods/eviction"],"verbs":["create"]}
         - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
-        - {"apiGroups":[""],"resources":["nodes"],"verbs":["delete","get","list","patch","watch"]}
-        - {"apiGroups":[""],"resources":["pods"],"verbs":["delete","list","watch"]}
-        - {"apiGroups":[""],"resources":["persistentvolumeclaims"],"verbs":["list","watch"]}
+        - {"apiGroups":[""],"resources":["nodes","pods"],"verbs":["delete","get","list","patch","watch"]}
+        - {"apiGroups":[""],"resources":["persistentvolumeclaims","resourcequotas","services"],"verbs":["list","watch"]}
+        - {"apiGroups":[""],"resources":["nodes/status"],"verbs":["patch"]}
         - {"apiGroups":[""],"resourceNames":["kube-system"],"resources":["namespaces"],"verbs":["get"]}
+        - {"apiGroups":["apps"],"resources":["deployments","statefulsets"],"verbs":["list","watch"]}
+        - {"apiGroups":["batch"],"resources":["jobs"],"verbs":["list","watch"]}
         - {"apiGroups":["karpenter.cluster.x-k8s.io"],"resources":["clusterapinodeclasses"],"verbs":["list","watch"]}
         - {"apiGroups":["karpenter.sh"],"resources":["machines","nodeclaims"],"verbs":["create","delete","list","patch","watch"]}
         - {"apiGroups":["karpenter.sh"],"resources":["nodepools","provisioners"],"verbs":["list","watch"]}
@@ -115,12 +117,16 @@ controllers:
       Cluster:
         - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
         - {"apiGroups":[""],"resources":["podtemplates"],"verbs":["get"]}
-        - {"apiGroups":[""],"resources":["namespaces","nodes","persistentvolumeclaims","persistentvolumes","pods"],"verbs":["list","watch"]}
+        - {"apiGroups":[""],"resources":["nodes"],"verbs":["list","patch","watch"]}
+        - {"apiGroups":[""],"resources":["namespaces","persistentvolumeclaims","persistentvolumes","pods","resourcequotas","services"],"verbs":["list","watch"]}
+        - {"apiGroups":[""],"resources":["pods/status"],"verbs":["patch"]}
         - {"apiGroups":[""],"resourceNames":["kube-system"],"resources":["namespaces"],"verbs":["get"]}
-        - {"apiGroups":["apps"],"resources":["deployments","replicasets","statefulsets"],"verbs":["get"]}
+        - {"apiGroups":["apps"],"resources":["replicasets"],"verbs":["get"]}
+        - {"apiGroups":["apps"],"resources":["deployments","statefulsets"],"verbs":["get","list","watch"]}
         - {"apiGroups":["apps"],"resources":["daemonsets"],"verbs":["list","watch"]}
         - {"apiGroups":["autoscaling.x-k8s.io"],"resources":["capacitybuffers"],"verbs":["list","watch"]}
         - {"apiGroups":["autoscaling.x-k8s.io"],"resources":["capacitybuffers/status"],"verbs":["patch"]}
+        - {"apiGroups":["batch"],"resources":["jobs"],"verbs":["list","watch"]}
         - {"apiGroups":["joiner.internal"],"resources":["poolstates"],"verbs":["create","list","patch","watch"]}
         - {"apiGroups":["karpenter.cluster.x-k8s.io"],"resources":["clusterapinodeclasses"],"verbs":["list","watch"]}
         - {"apiGroups":["karpenter.cluster.x-k8s.io"],"resources":["clusterapinodeclasses/status"],"verbs":["patch"]}
@@ -147,10 +153,10 @@ controllers:
       Cluster:
         - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
         - {"apiGroups":[""],"resources":["nodes"],"verbs":["get","list","patch","watch"]}
-        - {"apiGroups":[""],"resources":["namespaces","persistentvolumeclaims","persistentvolumes"],"verbs":["list"]}
-        - {"apiGroups":[""],"resources":["pods"],"verbs":["list","watch"]}
+        - {"apiGroups":[""],"resources":["namespaces","persistentvolumeclaims","persistentvolumes","pods","resourcequotas","services"],"verbs":["list","watch"]}
         - {"apiGroups":[""],"resourceNames":["kube-system"],"resources":["namespaces"],"verbs":["get"]}
-        - {"apiGroups":["apps"],"resources":["daemonsets"],"verbs":["list"]}
+        - {"apiGroups":["apps"],"resources":["daemonsets","deployments","statefulsets"],"verbs":["list","watch"]}
+        - {"apiGroups":["batch"],"resources":["jobs"],"verbs":["list","watch"]}
         - {"apiGroups":["joiner.internal"],"resources":["poolstates"],"verbs":["create","list","patch","watch"]}
         - {"apiGroups":["karpenter.cluster.x-k8s.io"],"resources":["clusterapinodeclasses"],"verbs":["list","watch"]}
         - {"apiGroups":["karpenter.cluster.x-k8s.io"],"resources":["clusterapinodeclasses/status"],"verbs":["patch"]}
@@ -159,7 +165,7 @@ controllers:
         - {"apiGroups":["karpenter.sh"],"resources":["nodeoverlays"],"verbs":["list","watch"]}
         - {"apiGroups":["karpenter.sh"],"resources":["machines/status","nodeclaims/status","nodepools/status","provisioners/status"],"verbs":["patch"]}
         - {"apiGroups":["policy"],"resources":["poddisruptionbudgets"],"verbs":["list","watch"]}
-        - {"apiGroups":["storage.k8s.io"],"resources":["csinodes","storageclasses"],"verbs":["list"]}
+        - {"apiGroups":["storage.k8s.io"],"resources":["csinodes","storageclasses"],"verbs":["list","watch"]}
       Election:
         - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create"]}
         - {"apiGroups":["coordination.k8s.io"],"resourceNames":["joiner-disruption-clusterapinodeclass"],"resources":["leases"],"verbs":["get","update"]}

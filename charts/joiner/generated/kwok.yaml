@@ -83,10 +83,12 @@ controllers:
       Cluster:
         - {"apiGroups":[""],"resources":["pods/eviction"],"verbs":["create"]}
         - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
-        - {"apiGroups":[""],"resources":["nodes"],"verbs":["delete","get","list","patch","watch"]}
-        - {"apiGroups":[""],"resources":["pods"],"verbs":["delete","list","watch"]}
-        - {"apiGroups":[""],"resources":["persistentvolumeclaims"],"verbs":["list","watch"]}
+        - {"apiGroups":[""],"resources":["nodes","pods"],"verbs":["delete","get","list","patch","watch"]}
+        - {"apiGroups":[""],"resources":["persistentvolumeclaims","resourcequotas","services"],"verbs":["list","watch"]}
+        - {"apiGroups":[""],"resources":["nodes/status"],"verbs":["patch"]}
         - {"apiGroups":[""],"resourceNames":["kube-system"],"resources":["namespaces"],"verbs":["get"]}
+        - {"apiGroups":["apps"],"resources":["deployments","statefulsets"],"verbs":["list","watch"]}
+        - {"apiGroups":["batch"],"resources":["jobs"],"verbs":["list","watch"]}
         - {"apiGroups":["karpenter.kwok.sh"],"resources":["kwoknodeclasses"],"verbs":["list","watch"]}
         - {"apiGroups":["karpenter.sh"],"resources":["machines","nodeclaims"],"verbs":["create","delete","list","patch","watch"]}
         - {"apiGroups":["karpenter.sh"],"resources":["nodepools","provisioners"],"verbs":["list","watch"]}
@@ -108,12 +110,16 @@ controllers:
       Cluster:
         - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
         - {"apiGroups":[""],"resources":["podtemplates"],"verbs":["get"]}
-        - {"apiGroups":[""],"resources":["namespaces","nodes","persistentvolumeclaims","persistentvolumes","pods"],"verbs":["list","watch"]}
+        - {"apiGroups":[""],"resources":["nodes"],"verbs":["list","patch","watch"]}
+        - {"apiGroups":[""],"resources":["namespaces","persistentvolumeclaims","persistentvolumes","pods","resourcequotas","services"],"verbs":["list","watch"]}
+        - {"apiGroups":[""],"resources":["pods/status"],"verbs":["patch"]}
         - {"apiGroups":[""],"resourceNames":["kube-system"],"resources":["namespaces"],"verbs":["get"]}
-        - {"apiGroups":["apps"],"resources":["deployments","replicasets","statefulsets"],"verbs":["get"]}
+        - {"apiGroups":["apps"],"resources":["replicasets"],"verbs":["get"]}
+        - {"apiGroups":["apps"],"resources":["deployments","statefulsets"],"verbs":["get","list","watch"]}
         - {"apiGroups":["apps"],"resources":["daemonsets"],"verbs":["list","watch"]}
         - {"apiGroups":["autoscaling.x-k8s.io"],"resources":["capacitybuffers"],"verbs":["list","watch"]}
         - {"apiGroups":["autoscaling.x-k8s.io"],"resources":["capacitybuffers/status"],"verbs":["patch"]}
+        - {"apiGroups":["batch"],"resources":["jobs"],"verbs":["list","watch"]}
         - {"apiGroups":["joiner.internal"],"resources":["poolstates"],"verbs":["create","list","patch","watch"]}
         - {"apiGroups":["karpenter.kwok.sh"],"resources":["kwoknodeclasses"],"verbs":["list","watch"]}
         - {"apiGroups":["karpenter.sh"],"resources":["machines","nodeclaims"],"verbs":["create","delete","get","list","patch","watch"]}
@@ -136,10 +142,10 @@ controllers:
       Cluster:
         - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
         - {"apiGroups":[""],"resources":["nodes"],"verbs":["get","list","patch","watch"]}
-        - {"apiGroups":[""],"resources":["namespaces","persistentvolumeclaims","persistentvolumes"],"verbs":["list"]}
-        - {"apiGroups":[""],"resources":["pods"],"verbs":["list","watch"]}
+        - {"apiGroups":[""],"resources":["namespaces","persistentvolumeclaims","persistentvolumes","pods","resourcequotas","services"],"verbs":["list","watch"]}
         - {"apiGroups":[""],"resourceNames":["kube-system"],"resources":["namespaces"],"verbs":["get"]}
-        - {"apiGroups":["apps"],"resources":["daemonsets"],"verbs":["list"]}
+        - {"apiGroups":["apps"],"resources":["daemonsets","deployments","statefulsets"],"verbs":["list","watch"]}
+        - {"apiGroups":["batch"],"resources":["jobs"],"verbs":["list","watch"]}
         - {"apiGroups":["joiner.internal"],"resources":["poolstates"],"verbs":["create","list","patch","watch"]}
         - {"apiGroups":["karpenter.kwok.sh"],"resources":["kwoknodeclasses"],"verbs":["list","watch"]}
         - {"apiGroups":["karpenter.sh"],"resources":["machines","nodeclaims"],"verbs":["delete","get","list","patch","watch"]}
@@ -147,7 +153,7 @@ controllers:
         - {"apiGroups":["karpenter.sh"],"resources":["nodeoverlays"],"verbs":["list","watch"]}
         - {"apiGroups":["karpenter.sh"],"resources":["machines/status","nodeclaims/status","nodepools/status","provisioners/status"],"verbs":["patch"]}
         - {"apiGroups":["policy"],"resources":["poddisruptionbudgets"],"verbs":["list","watch"]}
-        - {"apiGroups":["storage.k8s.io"],"resources":["csinodes","storageclasses"],"verbs":["list"]}
+        - {"apiGroups":["storage.k8s.io"],"resources":["csinodes","storageclasses"],"verbs":["list","watch"]}
       Election:
         - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create"]}
         - {"apiGroups":["coordination.k8s.io"],"resourceNames":["joiner-disruption-kwoknodeclass"],"resources":["leases"],"verbs":["get","update"]}
@@ -157,7 +163,7 @@ controllers:
     needsProvider: false
     takesNodeClass: false
     watchesPods: true
-    flags: [kube-client-qps, kube-client-burst, log-level, log-format, request-timeout, watch-timeout, leader-election-lease-duration, feature-gates, preference-policy, min-values-policy, kwok-heartbeat, karpenter-service, enable-profiling, disable-controller-warmup, disable-cluster-state-observability, memory-limit, cpu-requests, log-output-paths, log-error-output-paths, ignore-dra-requests]
+    flags: [kube-client-qps, kube-client-burst, log-level, log-format, request-timeout, watch-timeout, leader-election-lease-duration, feature-gates, preference-policy, min-values-policy, kwok-heartbeat, kwok-pod-start-delay, karpenter-service, enable-profiling, disable-controller-warmup, disable-cluster-state-observability, memory-limit, cpu-requests, log-output-paths, log-error-output-paths, ignore-dra-requests]
     rules:
       Cluster:
         - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}

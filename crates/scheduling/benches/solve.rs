@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use criterion::{BenchmarkId, Criterion, SamplingMode, Throughput};
 use lifecycle_core::names;
 use scheduling::{ExistingNode, PendingPod, PoolSupply, Problem};
-use serde_json::json;
+use serde_json::{from_value, json};
 
 #[path = "../src/tests/fixtures.rs"]
 mod fixtures;
@@ -37,6 +37,31 @@ fn beside_a_cluster(count: usize) -> Problem {
     problem
 }
 
+/// Each pod has an unbound claim, and there are as many volumes to choose from.
+fn unbound_volumes(count: usize) -> Problem {
+    let pods = (0..count).map(|at| {
+        let mut pod = fixtures::pod(json!({}), json!({"cpu": 1}), json!({}));
+        pod.volume_claims.push(at.to_string());
+        pod
+    });
+    let mut problem = fixtures::problem(fixtures::linear(1..=100), pods.collect());
+    let class = json!({
+        "metadata": {"name": "local"}, "provisioner": "kubernetes.io/no-provisioner",
+        "volumeBindingMode": "WaitForFirstConsumer",
+    });
+    problem.storage_classes.extend(from_value(class));
+    for name in (0..count).map(|at| at.to_string()) {
+        let size = json!({"storage": "2Gi"});
+        let spec = json!({"storageClassName": "local", "resources": {"requests": size}});
+        let metadata = json!({"name": name, "namespace": "default"});
+        problem.volume_claims.extend(from_value(json!({"metadata": metadata, "spec": spec})));
+        let spec = json!({"storageClassName": "local", "capacity": size});
+        problem.volumes.extend(from_value(json!({"metadata": {"name": name}, "spec": spec})));
+    }
+    assert_eq!(scheduling::solve(&problem).unplaced.len(), 0);
+    problem
+}
+
 fn measure(criterion: &mut Criterion, name: &str, counts: &[usize], make: fn(usize) -> Problem) {
     let mut group = criterion.benchmark_group(name);
     group.sample_size(10).sampling_mode(SamplingMode::Flat);
@@ -55,5 +80,6 @@ fn main() {
     measure(&mut criterion, "mixed", &[1_000, 10_000, 100_000], mixed);
     measure(&mut criterion, "distinct_sizes", &[1_000, 10_000, 100_000], distinct_sizes);
     measure(&mut criterion, "beside_a_cluster", &[1, 10_000], beside_a_cluster);
+    measure(&mut criterion, "unbound_volumes", &[1_000, 10_000], unbound_volumes);
     criterion.final_summary();
 }

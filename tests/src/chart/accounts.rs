@@ -9,7 +9,7 @@ use super::NAMESPACE;
 use crate::harness::*;
 
 /// Writes that only a race or a fault calls for, so that no flow here makes them.
-const RARE: [&str; 4] = [
+const RARE: [&str; 6] = [
     // Showing that a pool's replacements fail.
     "joiner-disruption patch nodepools/status",
     // Deleting a new Node that put its kwok group over the maximum.
@@ -17,6 +17,10 @@ const RARE: [&str; 4] = [
     "joiner-launch patch nodes",
     // Marking a garbage-collected kwok Node as terminated while a finalizer keeps it.
     "joiner-gc patch nodes",
+    // Replacing a restored claim that Kubernetes has deleted.
+    "joiner-termination create nodeclaims",
+    // Keeping a pod that tolerates every taint from coming back.
+    "joiner-termination patch nodes/status",
 ];
 
 /// Rights that `OwnerReferencesPermissionEnforcement` checks when an owner is set. No request

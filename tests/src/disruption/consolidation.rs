@@ -83,12 +83,15 @@ async fn a_node_that_had_to_be_bought_after_a_move_is_not_moved_again() {
     let spec = json!({"template": {"spec": {"requirements": one_type}}});
     world.create(&with(V1.pool("default", KWOK), json!({"spec": spec}))).await;
     world.create(&deployment("big", 1, "3", json!({}))).await;
-    world.create(&deployment("other", 1, "3", json!({}))).await;
+    let limits = json!({"limits": [{"type": "Container", "defaultRequest": {"cpu": "3"}}]});
+    let metadata = json!({"name": "default"});
+    world.create(&json!({"apiVersion": "v1", "kind": "LimitRange", "metadata": metadata, "spec": limits})).await;
+    let no_requests = json!({"containers": [{"name": "main", "image": "none"}]});
+    world.create(&deployment("other", 1, "3", no_requests)).await;
     world.wait_all("pods", 2, is_running).await;
     world.create(&deployment("small", 2, "100m", json!({}))).await;
     world.wait_all("pods", 4, is_running).await;
-    // The running pods of `other` look small, but their successors are not, as after an edit of an
-    // admission policy.
+    // The running pod of `other` and its template look small, but admission makes a successor large.
     let pods = world.list("pods").await;
     let other = pods.iter().find(|pod| name(pod).starts_with("other")).unwrap();
     // The API server resizes a pod only if its kubelet reports the containers' resources.

@@ -37,6 +37,7 @@ const RESOURCES: &[(&str, &str, &str, bool)] = &[
     ("DaemonSet", "daemonsets", "apps/v1", true),
     ("StatefulSet", "statefulsets", "apps/v1", true),
     ("PodDisruptionBudget", "poddisruptionbudgets", "policy/v1", true),
+    ("LimitRange", "limitranges", "v1", true),
     ("Lease", "leases", "coordination.k8s.io/v1", true),
     ("StorageClass", "storageclasses", "storage.k8s.io/v1", false),
     ("CSINode", "csinodes", "storage.k8s.io/v1", false),

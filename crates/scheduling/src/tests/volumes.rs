@@ -236,19 +236,12 @@ fn in_tree_disks_count_against_the_limit_of_their_csi_driver() {
 }
 
 #[test]
-fn ten_times_as_many_unbound_volumes_take_about_ten_times_as_long() {
-    let time = |count: usize| {
-        let problem = unbound(count).class("kubernetes.io/no-provisioner", json!([]));
-        let problem = (0..count).fold(problem, |problem, _| problem.spare("2Gi", on(ZONE, "b")));
-        let once = |_| {
-            let began = std::time::Instant::now();
-            assert!(solve(&problem).unplaced.is_empty());
-            began.elapsed()
-        };
-        (0..5).map(once).min().unwrap()
+fn claims_that_ask_for_the_same_each_need_a_volume_of_their_own() {
+    let unplaced = |claims, volumes| {
+        let problem = unbound(claims).class("kubernetes.io/no-provisioner", json!([]));
+        let problem = problem.spare("1Gi", on(ZONE, "a"));
+        let problem = (0..volumes).fold(problem, |problem, _| problem.spare("2Gi", on(ZONE, "b")));
+        solve(&problem).unplaced.len()
     };
-    // A search of all volumes for each claim would take a hundred times as long. The rest of the
-    // margin is for a busy machine, which interrupts only the longer runs.
-    let (few, many) = (time(1000), time(10_000));
-    assert!(many < 50 * few, "{few:?} {many:?}");
+    assert_eq!([unplaced(1000, 1000), unplaced(1000, 990)], [0, 10]);
 }

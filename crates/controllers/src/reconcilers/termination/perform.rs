@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     Error, clock,
-    runtime::{ClaimUpdate, Event, Requeue, metrics},
+    runtime::{ClaimUpdate, Event, Requeue, metrics, report},
 };
 
 /// One reconcile of a machine that is being removed.
@@ -127,7 +127,10 @@ impl<'a> Removal<'a> {
             }
             Action::ReleaseNodes => self.release_nodes().await?,
             Action::WithdrawRoom(node) => {
-                context.api.withdraw_room(&node).await?;
+                // Without this a pod may be evicted again, which is no reason to stop the drain.
+                if let Err(error) = context.api.withdraw_room(&node).await {
+                    report("termination", &node.meta.name, &error);
+                }
                 seen.has_withdrawn_room = true;
             }
             Action::RemovePods(it) => return self.remove_pods(it).await.map(ControlFlow::Break),
