@@ -153,7 +153,7 @@ async fn every_query_of_the_dashboard_and_the_alerts_finds_its_series() {
     let world = World::on(World::plane().controller_manager().scheduler()).await;
     let proxy = world.plane.proxy().await.unwrap();
     let line = "joiner run --provider kwok --min-drain-time=0s --batch-idle-duration=100ms \
-                --launch-timeout=6s --gc-grace=1s";
+                --launch-timeout=6s --initialization-timeout=off --gc-grace=1s";
     let mut leader = world.spawn_command(command(line), proxy.kubeconfig()).await;
     until("a leader", async || leader.metric("leader_election_master_status", "").await > 0.0)
         .await;

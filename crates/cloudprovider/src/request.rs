@@ -60,7 +60,8 @@ impl CreateRequest {
         let mut register_taints = claim.spec.taints.clone();
         merge::add_missing(&mut register_taints, &claim.spec.startup_taints);
         merge::add_missing(&mut register_taints, &choice.instance_type.taints);
-        if claim.version == ApiVersion::V1 {
+        // A Machine's Node needs it only so that no other pod takes the room of the planned ones.
+        if claim.version == ApiVersion::V1 || claim.meta.annotations.contains(keys::PLANNED_PODS) {
             merge::add_missing(&mut register_taints, &[keys::unregistered_taint()]);
         }
         let offering = choice.id();

@@ -81,15 +81,21 @@ async fn a_real_cloud_gets_no_means_to_simulate_and_its_secret_goes_only_to_the_
     )
     .await;
     let mut statuses = Vec::new();
-    for (role, rule) in objects.iter().flat_map(|it| items(it, "/rules").iter().map(move |rule| (it, rule))) {
+    for (role, rule) in
+        objects.iter().flat_map(|it| items(it, "/rules").iter().map(move |rule| (it, rule)))
+    {
         let (resources, verbs) = (words(rule, "/resources"), words(rule, "/verbs"));
         assert!(!(resources.contains(&"nodes") && verbs.contains(&"create")), "{rule}");
-        let written = resources.into_iter().filter(|it| ["nodes/status", "pods/status"].contains(it));
+        let written =
+            resources.into_iter().filter(|it| ["nodes/status", "pods/status"].contains(it));
         statuses.extend(written.map(|it| (name(role).rsplit(':').next().unwrap(), it)));
     }
     // These are for nominating a pod, and for closing a Node to one that tolerates every taint.
     statuses.sort_unstable();
-    assert_eq!(statuses, [("joiner-provisioning", "pods/status"), ("joiner-termination", "nodes/status")]);
+    assert_eq!(
+        statuses,
+        [("joiner-provisioning", "pods/status"), ("joiner-termination", "nodes/status")]
+    );
     assert!(!json!(objects).to_string().contains("joiner-kwok"));
 
     let launch = pod_of(&objects, "joiner-launch");

@@ -36,10 +36,12 @@ impl<'a> Scene<'a> {
         let file = recording("cf2e7cf", &format!("{}/{scene}.json", site.version.name));
         let end = Timestamp::now() + SignedDuration::from_mins(minutes);
         let recorded = restore(site, ending_at(end, &file)).await;
-        // Each recorded pod is an only replica, which no saving moves without consent.
-        let consent = json!({"metadata": {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}}});
-        for pod in items(&recorded, "/objects").iter().filter(|it| it["kind"] == "Pod") {
-            site.patch("pods", name(pod), &consent).await;
+        // No saving moves an only replica without consent, and nothing replaces a pod without an owner.
+        for it in items(&recorded, "/objects").iter().filter(|it| it["kind"] == "Pod") {
+            let (own, usual) = (&it["metadata"], &pod(name(it), "")["metadata"]);
+            let owners = own.get("ownerReferences").unwrap_or(&usual["ownerReferences"]);
+            let metadata = json!({"annotations": usual["annotations"], "ownerReferences": owners});
+            site.patch("pods", name(it), &json!({"metadata": metadata})).await;
         }
         restore_instances(cloud, &recorded);
         let title = format!("{}-{scene}", site.version.name);

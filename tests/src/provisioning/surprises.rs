@@ -172,11 +172,13 @@ async fn launch_tries_last_an_offering_that_has_just_failed_another_claim() {
     simulate_both_versions(async |site| {
         let _joiner = site.start().await;
         site.cloud.fail(Method::Create, Error::InsufficientCapacity("none".into()));
-        for (name, minutes) in [("a", 0), ("b", 2), ("c", 2)] {
+        for (name, minutes) in [("a", 0), ("b", 2), ("c", 0), ("d", 2), ("e", 0)] {
             tokio::time::sleep(Duration::from_mins(minutes)).await;
             site.machine(name, json!({})).await;
         }
-        let expected = ["a", "b", "b", "a"].map(|zone| format!("spot small in zone-{zone}"));
+        // Once the failure has lapsed, the zones take turns again.
+        let expected =
+            ["a", "b", "b", "b", "a", "b"].map(|zone| format!("spot small in zone-{zone}"));
         assert_eq!(site.asked_for(), expected);
     })
     .await;
