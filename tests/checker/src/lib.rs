@@ -80,6 +80,8 @@ struct Machine {
     /// The deadline of the cloud's last notice.
     notice: Option<Timestamp>,
     notice_withdrawn: Option<Timestamp>,
+    /// The deadline before the last change, and the time of that change.
+    changed_notice: Option<(Timestamp, Timestamp)>,
 }
 
 impl Machine {
@@ -180,6 +182,8 @@ impl Checker {
             Fact::Paused { pool, is_paused: false } => drop(self.pauses.remove(&pool)),
             Fact::Notice { machine, deadline } => {
                 if let Some(machine) = self.machines.get_mut(&machine) {
+                    let changed = deadline.and(machine.notice).map(|it| (it, entry.at));
+                    machine.changed_notice = changed.or(machine.changed_notice);
                     machine.notice = deadline.or(machine.notice);
                     machine.notice_withdrawn = deadline.is_none().then_some(entry.at);
                 }

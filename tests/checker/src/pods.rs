@@ -27,7 +27,9 @@ impl Checker {
         let deleted = tracked.claim.time("/metadata/deletionTimestamp").unwrap_or(self.now);
         let period = tracked.claim.duration("/spec/terminationGracePeriod");
         let notice = self.notice(machine, deleted).or_else(|| self.notice(machine, self.now));
-        let notice = notice.filter(|it| *it <= self.now + NEAR);
+        // Joiner polls, so it may not know of a change yet.
+        let unchanged = machine.changed_notice.filter(|it| self.is_recent(it.1)).map(|it| it.0);
+        let notice = notice.into_iter().chain(unchanged).min().filter(|it| *it <= self.now + NEAR);
         let is_repaired =
             self.terms.repairs && machine.was_unhealthy_since(deleted - self.terms.staleness);
         [period.map(|it| deleted + it), notice, is_repaired.then_some(deleted)]

@@ -24,8 +24,10 @@ impl io::Write for Kept {
 fn one_seed_gives_one_trace_and_another_seed_another() {
     let trace = |seed, minutes| {
         let (kept, mut run) = (Kept::default(), Run::new(seed));
-        run.recipe =
-            Recipe([Kills, ApiErrors, WatchFaults, CloudErrors, TemplateEdits, PodBudgets].into());
+        run.recipe = Recipe(
+            [Kills, ApiErrors, WatchFaults, CloudErrors, TemplateEdits, Deletions, PodBudgets]
+                .into(),
+        );
         run.trace = Some(Box::new(kept.clone()));
         run.limit = Some(Duration::from_mins(minutes));
         run.finish().unwrap();

@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use lifecycle_api::{ApiVersion, Claim, ClaimSpec, Deployment, Key, Node, Pod, Pool, Stage, keys};
 use lifecycle_core::{Meta, names};
 
-use crate::{Error, rules::workloads, runtime::Discovery, simulation::FURTHER_KINDS};
+use super::kinds::{FURTHER_KINDS, WORKLOAD_KINDS};
+use crate::{Error, runtime::Discovery};
 
 const CONTROL_PLANE: [&str; 2] =
     ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
@@ -26,7 +27,7 @@ fn kinds() -> impl Iterator<Item = Kind> {
     [Kind::Node, Kind::Pod, Kind::DisruptionBudget, Kind::NodeOverlay, Kind::PoolState]
         .into_iter()
         .chain(FURTHER_KINDS)
-        .chain(workloads::KINDS)
+        .chain(WORKLOAD_KINDS)
 }
 
 /// A pool that allows every instance type, and repacks. It is a Provisioner, which needs no class.
@@ -55,7 +56,7 @@ impl ClusterCopy {
             match watches.refresh(kind).await {
                 Err(error)
                     if error.code() == Some(403)
-                        && FURTHER_KINDS.iter().chain(&workloads::KINDS).any(|it| *it == kind) =>
+                        && FURTHER_KINDS.iter().chain(&WORKLOAD_KINDS).any(|it| *it == kind) =>
                 {
                     tracing::warn!("{error}");
                 }

@@ -8,6 +8,7 @@ mod consolidation;
 mod disruption;
 mod edit;
 mod explain;
+mod kinds;
 mod optional;
 mod pod;
 mod pool;
@@ -22,6 +23,7 @@ use futures::{FutureExt, future::select_all};
 use lifecycle_core::text::one_line;
 use serde::Serialize;
 
+use self::kinds::{FURTHER_KINDS, WORKLOAD_KINDS};
 pub use self::{
     cluster_copy::{ClusterCopy, assumed_pool},
     edit::{Edit, EditPreview, EditedPool, Fleet, Hold, Replaced},
@@ -33,9 +35,7 @@ pub use self::{
 };
 use crate::{
     Error,
-    rules::workloads,
     runtime::{Discovery, optional_kinds, whole_versions},
-    simulation::FURTHER_KINDS,
 };
 
 /// Something that blocks an object.
@@ -71,7 +71,7 @@ fn span(duration: Duration) -> String {
 
 /// The kinds that the user need not be allowed to read.
 fn optional() -> impl Iterator<Item = Kind> {
-    optional_kinds::KINDS.into_iter().chain(workloads::KINDS).chain([Kind::Volume])
+    optional_kinds::KINDS.into_iter().chain(WORKLOAD_KINDS).chain([Kind::Volume])
 }
 
 /// A cache of all that a status or an explanation needs.
@@ -89,7 +89,7 @@ impl Inspector {
         let installed = Discovery::new(&client, timeouts.request).installed(None).await?;
         let versions = whole_versions(|kind| installed.contains(&kind));
         let mut kinds = crate::Controller::Termination.definition().kinds(&versions);
-        kinds.retain(|it| !workloads::KINDS.contains(it));
+        kinds.retain(|it| !WORKLOAD_KINDS.contains(it));
         let cluster = Cluster::new(kinds.iter().copied());
         let watches = Watches::new(client.clone(), cluster.clone(), timeouts, None);
         Ok(Self { client, cluster, watches, kinds })

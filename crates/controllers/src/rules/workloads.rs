@@ -2,16 +2,12 @@
 
 use std::sync::Arc;
 
-use cluster_state::{Cached, Kind, View};
+use cluster_state::{Cached, View};
 use lifecycle_api::{
     Deployment, DisruptionBudget, Job, Pod, ResourceQuota, Service, StatefulSet, keys,
     storage::VolumeClaim,
 };
 use lifecycle_core::names;
-
-/// The kinds that these rules read besides pods, their budgets and their volume claims.
-pub(crate) const KINDS: [Kind; 5] =
-    [Kind::Deployment, Kind::StatefulSet, Kind::Job, Kind::Service, Kind::ResourceQuota];
 
 fn owner<'a, T: Cached>(view: &'a View, pod: &Pod, kind: &str) -> Option<&'a Arc<T>> {
     let workload = pod.workload().filter(|it| it.kind == kind)?;

@@ -11,7 +11,7 @@ use std::{
     sync::Arc,
 };
 
-use cluster_state::{Cached, Kind, View};
+use cluster_state::{Cached, View};
 use lifecycle_api::{Claim, DaemonSet, Key, OfferingId, Pod, Pool, Stage};
 use scheduling::{PendingPod, Plan, PoolSupply, Problem, Reason};
 
@@ -27,16 +27,6 @@ use crate::{
     runtime::{Snapshot, time_left},
     supply::Supply,
 };
-
-/// The kinds that a simulation reads besides claims, pools, Nodes, pods and their budgets.
-pub(crate) const FURTHER_KINDS: [Kind; 6] = [
-    Kind::DaemonSet,
-    Kind::Namespace,
-    Kind::VolumeClaim,
-    Kind::Volume,
-    Kind::StorageClass,
-    Kind::CsiNode,
-];
 
 /// What the indices and keys in a plan refer to.
 #[derive(Default)]

@@ -25,16 +25,17 @@ pub(super) fn changes(
     let change = |claim: &Arc<Claim>| {
         let stored = Notice::of(claim);
         let since = stored.map_or(at.now, |it| it.since);
-        let own = by_id.get(claim.provider_id()?).into_iter().flatten();
-        let earliest =
-            own.filter(|it| counts(claim, it.deadline, at.now)).min_by_key(|it| it.deadline);
+        let own = by_id.get(claim.provider_id()?);
+        let counting = own.into_iter().flatten().filter(|it| counts(claim, it.deadline, at.now));
+        let earliest = counting.min_by_key(|it| it.deadline);
         let wanted = match earliest {
             Some(&&Interruption { kind, deadline, .. }) => {
                 Some(Notice { kind, deadline, since, is_near: is_near(deadline, at.now) })
             }
             // A cloud also stops reporting an instance that it has stopped.
             None => stored.filter(|it| {
-                it.deadline <= at.now || claim.meta.is_deleting() && drain_deadline(claim).is_some()
+                let is_draining = claim.meta.is_deleting() && drain_deadline(claim).is_some();
+                it.deadline <= at.now || is_draining && own.is_none()
             }),
         };
         let wanted = wanted.filter(|it| !it.is_outlived(at.view, claim, at.now));

@@ -36,6 +36,9 @@ fn the_earliest_notice_is_stored_and_is_withdrawn_only_before_the_drain_and_the_
         (notice(5, 60), vec![], Some(None)),
         (notice(5, 0), vec![], None),
         (with(notice(5, 60), deleted(1)), vec![], None),
+        // Maintenance that is put off no longer forces a drain that has begun.
+        (with(notice(5, 60), deleted(1)), vec![at(30 * 86_400)], Some(None)),
+        (with(notice(5, 60), deleted(1)), vec![stale()], Some(None)),
     ] {
         let fixture = Fixture::new(machine("a", claim.clone(), none()));
         let stored = fixture.snapshot(|at| changes(at, &reported)).pop().map(|(_, notice)| {
