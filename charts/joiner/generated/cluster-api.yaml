@@ -117,8 +117,8 @@ controllers:
       Cluster:
         - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
         - {"apiGroups":[""],"resources":["podtemplates"],"verbs":["get"]}
-        - {"apiGroups":[""],"resources":["nodes"],"verbs":["list","patch","watch"]}
-        - {"apiGroups":[""],"resources":["namespaces","persistentvolumeclaims","persistentvolumes","pods","resourcequotas","services"],"verbs":["list","watch"]}
+        - {"apiGroups":[""],"resources":["nodes","pods"],"verbs":["list","patch","watch"]}
+        - {"apiGroups":[""],"resources":["namespaces","persistentvolumeclaims","persistentvolumes","resourcequotas","services"],"verbs":["list","watch"]}
         - {"apiGroups":[""],"resources":["pods/status"],"verbs":["patch"]}
         - {"apiGroups":[""],"resourceNames":["kube-system"],"resources":["namespaces"],"verbs":["get"]}
         - {"apiGroups":["apps"],"resources":["replicasets"],"verbs":["get"]}

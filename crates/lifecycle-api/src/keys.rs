@@ -139,6 +139,8 @@ pub const DRAIN: &str = "joiner/drain";
 pub const RELEASED_FROM: &str = "joiner/released-from";
 /// Node annotation: Joiner has cordoned it until its daemons and its planned pods have their room.
 pub const HELD: &str = "joiner/held";
+/// Taint of a new Node that only its planned pods tolerate. Its value is the Node's UID.
+pub const PLANNED_PODS_ONLY: &str = "joiner/planned-pods-only";
 
 /// The records in a pool's PoolState. Earlier releases kept them in its annotations.
 pub const POOL_RECORDS: [&str; 7] = [

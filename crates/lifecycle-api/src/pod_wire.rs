@@ -249,6 +249,9 @@ impl From<Stored> for Pod {
             let generated = || volume.ephemeral.map(|_| format!("{}-{}", meta.name, volume.name));
             volume.persistent_volume_claim.map(|claim| claim.claim_name).or_else(generated)
         });
+        // This one would make a workload's pods differ by their node.
+        let tolerations =
+            spec.tolerations.into_iter().filter(|it| it.key != crate::keys::PLANNED_PODS_ONLY);
         Self {
             volume_claims: volume_claims.collect(),
             meta,
@@ -259,7 +262,7 @@ impl From<Stored> for Pod {
                 node_selector: spec.node_selector,
                 affinity: spec.affinity,
                 spread: spec.topology_spread_constraints,
-                tolerations: spec.tolerations,
+                tolerations: tolerations.collect(),
                 host_ports,
                 host_network: spec.host_network,
                 has_resource_claims: !spec.resource_claims.is_empty(),

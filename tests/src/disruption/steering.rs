@@ -51,6 +51,14 @@ async fn daemons_and_planned_pods_get_their_room_on_new_nodes_in_every_zone() {
             .count()
     };
     assert_eq!((claims.most(), ["a", "b", "c"].map(in_zone)), (9, [3, 3, 3]));
+    for pod in world.list("pods").await {
+        let host =
+            nodes.iter().find(|it| it["metadata"]["name"] == pod["spec"]["nodeName"]).unwrap();
+        let added = items(&pod, "/spec/tolerations")
+            .iter()
+            .filter(|it| it["key"] == "joiner/planned-pods-only");
+        assert!(added.into_iter().all(|it| it["value"] == host["metadata"]["uid"]), "{pod}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,8 +1,8 @@
-//! The two ways in which a working Node is closed to pods for a while.
+//! The ways in which a working Node is closed to pods for a while.
 //!
-//! A new Node is *held*. That is a cordon, because it is the one thing that all daemons tolerate. A
-//! Node that is about to go is a *candidate*, which is a taint. Provisioning opens either for a pod
-//! that it has planned there.
+//! A new Node is *held*. That is a cordon, because it is the one thing that all daemons tolerate. It
+//! may then be *restricted* to its planned pods. A Node that is about to go is a *candidate*. Both of
+//! those are taints. Provisioning opens any of them for a pod that it has planned there.
 
 use std::time::Duration;
 
@@ -20,13 +20,18 @@ pub(crate) fn is_held(node: &Node) -> bool {
     node.meta.annotations.contains(keys::HELD)
 }
 
+pub(crate) fn is_restricted(node: &Node) -> bool {
+    node.has_taint(keys::PLANNED_PODS_ONLY)
+}
+
 pub(crate) fn is_closed(node: &Node) -> bool {
-    is_held(node) || node.has_taint(keys::DISRUPTION_CANDIDATE)
+    is_held(node) || is_restricted(node) || node.has_taint(keys::DISRUPTION_CANDIDATE)
 }
 
 /// Whether the taint goes once a pod needs the node, or only follows `spec.unschedulable`.
 pub(crate) fn is_lifted(taint: &Taint) -> bool {
-    is_candidate_taint(taint) || taint.key == keys::UNSCHEDULABLE
+    is_candidate_taint(taint)
+        || [keys::UNSCHEDULABLE, keys::PLANNED_PODS_ONLY].contains(&&*taint.key)
 }
 
 pub(crate) fn is_candidate_taint(taint: &Taint) -> bool {
@@ -50,8 +55,17 @@ pub(crate) fn hold(node: &mut Node) {
     }
 }
 
+pub(crate) fn restriction(node: &Node) -> Taint {
+    Taint::new(keys::PLANNED_PODS_ONLY, Effect::NoSchedule).with_value(&node.meta.uid)
+}
+
+pub(crate) fn restrict(node: &mut Node) {
+    open(node);
+    node.taints.push(restriction(node));
+}
+
 pub(crate) fn open(node: &mut Node) {
-    node.taints.retain(|it| !is_candidate_taint(it));
+    node.taints.retain(|it| !is_candidate_taint(it) && it.key != keys::PLANNED_PODS_ONLY);
     if is_held(node) {
         node.meta.annotations.remove(keys::HELD);
         node.unschedulable = false;

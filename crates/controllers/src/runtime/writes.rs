@@ -4,11 +4,13 @@
 use std::sync::Arc;
 
 use cluster_state::{Kind, Object};
+use json_patch::{AddOperation, PatchOperation, jsonptr::PointerBuf};
 use kube::api::{DeleteParams, Patch::Merge, Preconditions};
 use lifecycle_api::{
     BufferStatus, CapacityBuffer, Claim, ClaimStatus, Key, Node, NodeOverlay, Pod, Pool, PoolState,
     keys,
 };
+use lifecycle_core::Taint;
 use lifecycle_core::{Conditions, Meta, Patch, merge};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -297,6 +299,19 @@ impl Api {
         let (path, before) =
             (["status", "nominatedNodeName"], pod.status.nominated_node.as_deref());
         self.patch_pod(pod, Some("status"), Patch::new().field(&path, &before, &Some(node))).await
+    }
+
+    /// Adds a toleration, which is one of the few changes that a pod's spec allows.
+    pub(crate) async fn tolerate(&self, pod: &Pod, taint: &Taint) -> Result<(), Error> {
+        let value = json!({"key": taint.key, "value": taint.value, "effect": taint.effect});
+        let (path, value) = match pod.spec.tolerations.is_empty() {
+            true => (["spec", "tolerations"].as_slice(), json!([value])),
+            false => (["spec", "tolerations", "-"].as_slice(), value),
+        };
+        let add = AddOperation { path: PointerBuf::from_tokens(path.iter().copied()), value };
+        let (resource, patch) = (Kind::Pod.resource_type(), vec![PatchOperation::Add(add)]);
+        let patch = kube::api::Patch::Json(json_patch::Patch(patch));
+        self.patch(Target::new(&resource, &pod.meta), &patch).await.map(drop)
     }
 
     /// Takes a Deployment's pod out of its ReplicaSet, and notes that in the same write.

@@ -187,6 +187,14 @@ fn write(store: &mut Store, by: &'static str, request: &Request) -> Result<Arc<V
         {
             store.update(by, target, part, |object| json_patch::merge(object, body))
         }
+        (Method::PATCH, "") if request.content_type == "application/json-patch+json" => {
+            let patch: json_patch::Patch = serde_json::from_value(body.clone())
+                .map_err(|_| Refusal::not_modelled("such patch"))?;
+            let mut outcome = Ok(());
+            let updated =
+                store.update(by, target, part, |it| outcome = json_patch::patch(it, &patch));
+            outcome.map_err(|_| Refusal::not_modelled("failing patch")).and(updated)
+        }
         (Method::DELETE, "") if !name.is_empty() => {
             let left = store.delete_as((by, Verb::Delete), target, &DeleteOptions::of(body)?)?;
             Ok(left.unwrap_or_else(success))

@@ -73,6 +73,7 @@ pub(crate) static DEF: ControllerDef = ControllerDef {
         ("claims", &["get", "create", "patch", "delete"]),
         RECORDS,
         ("nodes", &["patch"]),
+        ("pods", &["patch"]),
         ("pods/status", &["patch"]),
         ("pools/finalizers", &["update"]),
         ("pools/status", &["patch"]),

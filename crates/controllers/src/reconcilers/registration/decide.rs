@@ -67,7 +67,7 @@ pub(super) fn decide(at: Snapshot<'_>, claim: &Claim, hooks: &Hooks) -> Decision
             if is_new && outcome_pending(&claim) && !stored.meta.labels.is_true(keys::REGISTERED) {
                 steering::hold(&mut node);
             }
-            if steering::is_held(&node)
+            if (steering::is_held(&node) || steering::is_restricted(&node))
                 && decision.has_passed(since, steering::LONGEST_HOLD, at.now)
             {
                 steering::open(&mut node);

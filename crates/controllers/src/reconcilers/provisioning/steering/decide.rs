@@ -12,7 +12,7 @@ use crate::{
         moves::StoredMove,
         planned_pods, pods_of,
         replacement::{awaited, planned_by_move, replacements_of},
-        steering::{is_closed, is_held, is_lifted},
+        steering::{is_closed, is_held, is_lifted, is_restricted},
     },
     runtime::{Decision, Snapshot, age, time_left},
     simulation::{Simulation, id_of},
@@ -23,6 +23,13 @@ use crate::{
 const TOGETHER: Duration = Duration::from_millis(400);
 /// How long a usable Node waits for daemons, whose pods may never come.
 const DAEMON_WAIT: Duration = Duration::from_secs(3);
+/// An opening makes the scheduler try every pending pod, and it clears the nomination of each whose
+/// Node is still closed. So Nodes that open within this time of each other are restricted first.
+const RETRIES_LAST: Duration = Duration::from_secs(1);
+/// How long a restricted Node waits for the scheduler to bind its pods.
+const LONGEST_RESTRICTION: Duration = Duration::from_secs(3);
+/// How long nominations alone must do, after a pod could not be given a toleration.
+const AFTER_REFUSAL: Duration = Duration::from_mins(10);
 /// For this long after a Node has opened, its pods are nominated again. The scheduler tries each
 /// pod within ten seconds.
 const RENOMINATE_FOR: Duration = Duration::from_secs(15);
@@ -36,6 +43,8 @@ pub(super) struct Memory {
     opened: HashMap<String, Timestamp>,
     /// By the pod's UID and the Node's name.
     nominations: HashMap<(String, String), u8>,
+    tolerations: HashSet<(String, String)>,
+    pub(super) toleration_refused: Option<Timestamp>,
 }
 
 impl Memory {
@@ -44,6 +53,7 @@ impl Memory {
         self.opened.retain(|_, since| time_left(*since, RENOMINATE_FOR, at.now).is_some());
         self.usable_since.retain(|name, _| at.view.node(name).is_some_and(|it| is_closed(it)));
         self.nominations.retain(|(_, node), _| self.opened.contains_key(node));
+        self.tolerations.retain(|(_, node)| self.opened.contains_key(node));
         let is_ours =
             |it: &Node| at.view.claim_of(it).is_some_and(|it| at.scope.owns_claim(at.view, it));
         let nodes = at.view.all::<Node>().filter(|it| {
@@ -93,6 +103,9 @@ pub(super) struct Steps {
     /// Each pod with the name of its Node.
     pub(super) nominate: Vec<(Arc<Pod>, String)>,
     pub(super) open: Vec<String>,
+    /// Each pod with the Node whose restriction it is to tolerate.
+    pub(super) tolerate: Vec<(Arc<Pod>, Arc<Node>)>,
+    pub(super) restrict: Vec<String>,
 }
 
 pub(super) fn decide(
@@ -102,10 +115,21 @@ pub(super) fn decide(
 ) -> Decision<Infallible, Steps> {
     Decision::new(Steps::default(), |decision| {
         let (Snapshot { view, now, .. }, replacements) = (at, awaited(at.view));
-        let mut usable = Vec::new();
+        let may_restrict =
+            memory.toleration_refused.is_none_or(|it| time_left(it, AFTER_REFUSAL, now).is_none());
+        let (mut usable, mut restricted) = (Vec::new(), Vec::new());
         for (name, expected) in &placed.0 {
             let Some(node) = view.node(name).filter(|it| is_closed(it)) else { continue };
             let Some(claim) = view.claim_of(node) else { continue };
+            if is_restricted(node) {
+                let since =
+                    memory.opened.get(name).filter(|_| may_restrict && !expected.pods.is_empty());
+                match since.is_none_or(|it| decision.has_passed(*it, LONGEST_RESTRICTION, now)) {
+                    true => decision.wanted.open.push(name.clone()),
+                    false => restricted.push(name),
+                }
+                continue;
+            }
             let is_kept = replacements.contains(&claim.key()) && !has_preferences(at, claim);
             if !is_usable(node, claim, expected, is_kept) {
                 memory.usable_since.remove(name);
@@ -125,11 +149,39 @@ pub(super) fn decide(
                     && !is_usable
                     && view.nodes_of(it).all(|it| is_held(it))
             });
-        match usable.iter().map(|it| TOGETHER.saturating_sub(it.1)).min() {
-            Some(left) if expects_more && !left.is_zero() => decision.requeue.within(left),
-            _ => decision.wanted.open = usable.iter().map(|it| it.0.clone()).collect(),
+        let left = usable.iter().map(|it| TOGETHER.saturating_sub(it.1)).min();
+        if let Some(left) = left.filter(|it| expects_more && !it.is_zero()) {
+            decision.requeue.within(left);
+            usable.clear();
         }
-        memory.opened.extend(decision.wanted.open.iter().map(|it| (it.clone(), now)));
+        let recent =
+            memory.opened.iter().filter(|it| time_left(*it.1, RETRIES_LAST, now).is_some());
+        let busy = recent
+            .map(|it| it.0)
+            .chain(usable.iter().map(|it| it.0))
+            .chain(restricted.iter().copied());
+        let is_crowded = busy.collect::<HashSet<_>>().len() > 1;
+        for (name, ..) in usable {
+            let has_pods = placed.0.get(name).is_some_and(|it| !it.pods.is_empty());
+            if may_restrict
+                && is_crowded
+                && has_pods
+                && view.node(name).is_some_and(|it| is_held(it))
+            {
+                decision.wanted.restrict.push(name.clone());
+                restricted.push(name);
+            } else {
+                decision.wanted.open.push(name.clone());
+            }
+            memory.opened.insert(name.clone(), now);
+        }
+        for name in restricted {
+            let Some((node, expected)) = view.node(name).zip(placed.0.get(name)) else { continue };
+            let is_new =
+                |it: &&Arc<Pod>| memory.tolerations.insert((it.meta.uid.clone(), name.clone()));
+            let pods = expected.pods.iter().filter(is_new);
+            decision.wanted.tolerate.extend(pods.map(|it| (it.clone(), node.clone())));
+        }
         for (name, expected) in placed.0.iter().filter(|it| memory.opened.contains_key(it.0)) {
             if view
                 .node(name)

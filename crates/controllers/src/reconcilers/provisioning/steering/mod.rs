@@ -1,7 +1,8 @@
 //! Steers pending pods to their planned nodes: it nominates a closed Node's pods, and then opens it.
 //!
 //! A nomination only makes the scheduler try that node first, and keep the room. Losing one costs
-//! money at most, so a failed write never keeps a Node closed.
+//! money at most, so a failed write never keeps a Node closed. Nodes that open together would lose
+//! their nominations, so each first gets a taint that only its own pods tolerate.
 
 mod decide;
 #[cfg(test)]
@@ -18,14 +19,14 @@ use std::{
 
 use cluster_state::{Change, Object};
 use futures::future::join_all;
-use lifecycle_api::{Node, Pod};
+use lifecycle_api::{Node, Pod, keys};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use self::decide::{Memory, Placed, Steps};
 use super::{hints::Hints, placement::nomination_period, writes::Writer};
 use crate::{
-    Error,
+    Error, clock,
     rules::{steering, workloads},
     runtime::{Context, Queue, Requeue, report},
     simulation::{Demand, Simulation, on_blocking_thread},
@@ -35,8 +36,8 @@ use crate::{
 const PASS: &str = "steering";
 /// Changes come in bursts, and each pass may solve.
 const DELAY: Duration = Duration::from_millis(50);
-/// Nodes are opened without the nominations that take longer than this.
-const NOMINATION_TIMEOUT: Duration = Duration::from_secs(2);
+/// Nodes are opened without the writes to pods that take longer than this.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Steering<'a> {
     context: &'a Context,
@@ -73,7 +74,9 @@ impl<'a> Steering<'a> {
                 return None;
             }
             let has_pods = workloads::pending(at.view).next().is_some();
-            if !has_pods && !nodes.iter().any(|it| steering::is_held(it)) {
+            if !has_pods
+                && !nodes.iter().any(|it| steering::is_held(it) || steering::is_restricted(it))
+            {
                 return None;
             }
             let demand = match has_pods {
@@ -89,11 +92,29 @@ impl<'a> Steering<'a> {
         let Some((nodes, simulation)) = prepared else { return Ok(Requeue::Never) };
         let placed = on_blocking_thread(move || Placed::of(simulation, &nodes)).await?;
         let decision = context.decide(|at| decide::decide(at, &placed, &mut self.memory.lock()));
-        let Steps { nominate, open } = decision.wanted;
+        let Steps { nominate, mut open, tolerate, mut restrict } = decision.wanted;
+        let tolerations = tolerate.iter().map(|(pod, node)| self.tolerate(pod, node));
+        match timeout(WRITE_TIMEOUT, join_all(tolerations)).await {
+            Ok(outcomes) if outcomes.contains(&false) => {
+                self.memory.lock().toleration_refused = Some(clock::now());
+                return Ok(Requeue::After(Duration::ZERO));
+            }
+            Ok(_) => {}
+            Err(_) => open.append(&mut restrict),
+        }
         let nominations = nominate.iter().map(|(pod, node)| self.nominate(pod, node));
-        let _ = timeout(NOMINATION_TIMEOUT, join_all(nominations)).await;
-        let opened = join_all(open.iter().map(|name| self.open(name))).await;
+        let _ = timeout(WRITE_TIMEOUT, join_all(nominations)).await;
+        let changes = open.iter().map(|it| (it, steering::open as fn(&mut Node)));
+        let changes = changes.chain(restrict.iter().map(|it| (it, steering::restrict as _)));
+        let opened = join_all(changes.map(|(name, change)| self.open(name, change))).await;
         opened.into_iter().collect::<Result<(), _>>().map(|()| decision.requeue)
+    }
+
+    /// Returns whether the pod has the toleration, or is gone.
+    async fn tolerate(&self, pod: &Pod, node: &Node) -> bool {
+        let outcome = self.context.api.tolerate(pod, &steering::restriction(node)).await;
+        let error = outcome.err().filter(|it| !it.is_outdated());
+        error.inspect(|it| report("provisioning", &pod.path(), it)).is_none()
     }
 
     async fn nominate(&self, pod: &Pod, node: &str) {
@@ -106,18 +127,18 @@ impl<'a> Steering<'a> {
         }
     }
 
-    async fn open(&self, name: &str) -> Result<(), Error> {
+    async fn open(&self, name: &str, change: fn(&mut Node)) -> Result<(), Error> {
         let context = self.context;
         let current = || context.cluster.view().node(name).cloned();
         // Disruption would otherwise close it again.
-        let candidate = current().filter(|it| !steering::is_held(it));
+        let candidate = current().filter(|it| it.has_taint(keys::DISRUPTION_CANDIDATE));
         if let Some(claim) = candidate.and_then(|it| context.cluster.view().claim_of(&it).cloned())
         {
             self.writer.nominate(&claim, nomination_period(&context.settings)).await?;
         }
         let Some(stored) = current() else { return Ok(()) };
         let mut node = Node::clone(&stored);
-        steering::open(&mut node);
+        change(&mut node);
         context.api.update_node(&stored, &node).await.map(drop)
     }
 }

@@ -69,3 +69,36 @@ fn nominations_are_bounded_and_keep_within_a_spread() {
     let pods = ["x", "y", "z"].map(|name| pod(name, "", spread.clone()));
     assert_eq!(steps(up(), &pods, false, &[0]), ["x y open"]);
 }
+
+#[test]
+fn nodes_that_open_together_are_restricted_until_their_pods_are_bound() {
+    let names = ["a", "b"];
+    let machines = names.map(|it| [open_claim(Stage::Initialized, it), held(it, json!([]))]);
+    let mut fixture =
+        Fixture::new(machines.concat().into_iter().chain(names.map(|it| pod(it, "", json!({})))));
+    let step = |fixture: &Fixture, memory: &mut Memory, pending: &[&str]| {
+        let expected = |name: &str| {
+            let pod = fixture.cluster.view().get::<Pod>("default", name).cloned();
+            let pods = pod.into_iter().filter(|_| pending.contains(&name)).collect();
+            (name.to_owned(), Expected { pods, lacks_daemons: false })
+        };
+        let placed = Placed(names.map(expected).into());
+        let it = fixture.snapshot(|at| decide(at, &placed, memory)).wanted;
+        (it.tolerate.len(), it.restrict.concat(), it.nominate.len(), it.open.concat())
+    };
+    let expect = |tolerated, restricted: &str, nominated, opened: &str| {
+        (tolerated, restricted.to_owned(), nominated, opened.to_owned())
+    };
+    let (mut memory, mut refused) = (Memory::default(), Memory::default());
+    refused.toleration_refused = Some(NOW);
+    assert_eq!(step(&fixture, &mut refused, &names), expect(0, "", 2, "ab"));
+    assert_eq!(step(&fixture, &mut memory, &names), expect(2, "ab", 0, ""));
+
+    let taints = json!([{"key": keys::PLANNED_PODS_ONLY, "effect": "NoSchedule"}]);
+    names.iter().for_each(|it| fixture.put(node(it, json!({"spec": {"taints": taints}}))));
+    assert_eq!(step(&fixture, &mut memory, &names), expect(0, "", 0, ""));
+    assert_eq!(step(&fixture, &mut memory, &["b"]), expect(0, "", 0, "a"));
+    assert_eq!(step(&fixture, &mut Memory::default(), &names), expect(0, "", 0, "ab"));
+    fixture.now += Duration::from_secs(3);
+    assert_eq!(step(&fixture, &mut memory, &names), expect(0, "", 2, "ab"));
+}
