@@ -1,5 +1,8 @@
 //! Decides whether a pod may be evicted now without an outage, and how long a drain waits for that.
 
+#[cfg(test)]
+mod tests;
+
 use std::{sync::Arc, time::Duration};
 
 use cloudprovider::DeleteReason;
@@ -9,13 +12,15 @@ use lifecycle_api::{Claim, Deployment, DisruptionReason, Node, Pod, keys, storag
 use lifecycle_core::names;
 
 use super::{controls, delete_first, delete_reason, workloads};
-use crate::hash::HashSet;
+use crate::{hash::HashSet, runtime::age};
 
 /// How long a drain that must end waits for other pods to be Ready, and for Jobs.
 const SUCCESSOR_WAIT: Duration = Duration::from_mins(30);
 const JOB_WAIT: Duration = Duration::from_hours(4);
 /// The wait for a pod that has no node, if none is bought for it until this one is gone.
 const UNREPLACED_WAIT: Duration = Duration::from_mins(1);
+/// A Job outlasts a restart of its kubelet. Kubernetes itself evicts it after this long.
+const NOT_READY_WAIT: Duration = Duration::from_mins(5);
 
 const FEW_PODS: usize = 4;
 
@@ -37,7 +42,12 @@ pub(crate) fn saving_until(view: &View, claim: &Claim) -> Option<Timestamp> {
     claim.disruption().filter(|it| it.reason.only_saves())?;
     let life = claim.spec.expire_after.as_ref().and_then(|life| life.get());
     let expiry = claim.meta.created.zip(life).and_then(|(at, life)| at.checked_add(life).ok());
-    (!controls::follows_karpenter(view, claim)).then(|| expiry.unwrap_or(Timestamp::MAX))
+    let waits = !controls::follows_karpenter(view, claim) && !has_lost_pool(view, claim);
+    waits.then(|| expiry.unwrap_or(Timestamp::MAX))
+}
+
+fn has_lost_pool(view: &View, claim: &Claim) -> bool {
+    claim.pool_key().is_some_and(|key| view.pool(&key).is_none_or(|it| it.meta.is_deleting()))
 }
 
 impl Terms {
@@ -49,13 +59,14 @@ impl Terms {
         let is_chosen = reason.is_some()
             || matches!(
                 delete_reason::of(Some(claim), &[], &[]),
-                DeleteReason::Expired | DeleteReason::Interrupted
+                DeleteReason::Expired | DeleteReason::Interrupted | DeleteReason::NotInitialized
             );
         let from = saving_until(view, claim).max(began).unwrap_or(now);
         Self {
             began,
             deadline: super::deadline::of(claim),
-            waits_from: (is_chosen && !follows_karpenter).then_some(from),
+            waits_from: (is_chosen && !follows_karpenter && !has_lost_pool(view, claim))
+                .then_some(from),
             is_unreplaced: reason == Some(DisruptionReason::OverLimit)
                 || delete_first::applies(view, claim)
                 || claim.disruption().and_then(|it| it.planned?.blocked).is_some(),
@@ -149,7 +160,11 @@ pub(crate) fn turn(
         return Turn::Evict(None);
     }
     if workloads::is_left_to_finish(view, pod) {
-        return match view.node(&pod.node_name).is_some_and(|it| it.is_ready()) {
+        let may_work = |node: &Arc<Node>| {
+            let since = node.condition("Ready").and_then(|it| it.since);
+            node.is_ready() || since.is_some_and(|it| age(it, now) < NOT_READY_WAIT)
+        };
+        return match view.node(&pod.node_name).is_some_and(may_work) {
             true => wait("is left to finish".into(), JOB_WAIT),
             false => Turn::Evict(None),
         };
@@ -157,7 +172,8 @@ pub(crate) fn turn(
     let has_consent = workloads::has_consent(view, pod);
     let has_budget = view.budgets_of(pod).next().is_some();
     // Even a drain that waits for no workload gets past `minAvailable: 1` this way.
-    if (terms.waits_from.is_some() || has_budget && !has_consent) && workloads::surges(view, pod) {
+    let still_waits = terms.end(SUCCESSOR_WAIT).is_some_and(|end| now < end);
+    if (still_waits || has_budget && !has_consent) && workloads::surges(view, pod) {
         return Turn::Release;
     }
     let Some(workload) = pod.workload().filter(|_| !pod.spec.runs_to_completion) else {
@@ -229,13 +245,12 @@ fn takes_over<'a>(
 pub(crate) fn loss(view: &View, node: &Node, now: Timestamp) -> Option<String> {
     let mut pods = view.pods_on(&node.meta.name).filter(|it| it.is_reschedulable());
     let of_pod = |pod: &Arc<Pod>| {
-        if pod.spec.runs_to_completion
-            || pod.meta.is_deleting()
-            || workloads::has_consent(view, pod)
-        {
+        if pod.spec.runs_to_completion || pod.meta.is_deleting() {
             return None;
         }
+        let is_alone = pod.workload().is_none() || workloads::is_only_replica(view, pod);
         let why = match pod.workload() {
+            _ if is_alone && workloads::has_consent(view, pod) => return None,
             None => "has no controller".into(),
             Some(workload) if workloads::is_only_replica(view, pod) => {
                 let cause = workloads::may_surge(view, pod).err()?;

@@ -208,6 +208,10 @@ impl Collector<'_> {
         let mut orphans = sweep::orphans(&fresh.view(), cluster_id, orphans);
         let identity = |it: &Instance| (it.provider_id.clone(), it.claim_uid.clone());
         known.last = orphans.iter().map(|it| identity(it)).collect();
+        // One failed pass must not start the breaker's count again.
+        if earlier.is_empty() {
+            return Ok(());
+        }
         orphans.retain(|it| earlier.contains(&identity(it)));
         if !orphans.is_empty() {
             context.watches.refresh(Kind::Node).await?;

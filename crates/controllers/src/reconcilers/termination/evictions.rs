@@ -48,6 +48,8 @@ struct Request {
     /// What the API server said the last time that it refused.
     refusal: Option<String>,
     is_done: bool,
+    /// Whether the evicted pod was still stopping at the last look.
+    was_stopping: bool,
     /// The Ready pod that it relies on.
     cover: Option<Arc<Pod>>,
     /// The pod's workload, unless a PodDisruptionBudget looks after that.
@@ -86,7 +88,14 @@ impl<'a> Evictions<'a> {
                 self.by_workload.lock().entry(workload).or_default().insert(id.uid.clone());
             }
             self.trigger.now(id);
-            Request { cause: cause.into(), refusal: None, is_done: false, cover: None, workload }
+            Request {
+                cause: cause.into(),
+                refusal: None,
+                is_done: false,
+                was_stopping: false,
+                cover: None,
+                workload,
+            }
         });
         request.cover = cover;
     }
@@ -132,7 +141,21 @@ impl<'a> Evictions<'a> {
         pods.filter_map(|id| Some((id.uid.clone(), requests.get(&id)?.refusal.clone()?))).collect()
     }
 
+    /// Whether an evicted pod is stopping or has only just gone. Some controllers make the next pod
+    /// only then, and until they do, the last one would look like an only replica.
+    fn may_lack_successor(&self, id: &PodId) -> bool {
+        let pod = self.context.cluster.view().get::<Pod>(&id.namespace, &id.name).cloned();
+        let is_stopping = pod.is_some_and(|it| it.meta.uid == id.uid && it.meta.is_deleting());
+        let mut requests = self.requests.lock();
+        let request = requests.get_mut(id).filter(|it| it.is_done && it.workload.is_some());
+        request
+            .is_some_and(|it| std::mem::replace(&mut it.was_stopping, is_stopping) || is_stopping)
+    }
+
     pub(super) async fn reconcile(&self, id: PodId) -> Result<Requeue, Error> {
+        if self.may_lack_successor(&id) {
+            return Ok(Requeue::After(CACHE_LAG));
+        }
         let pod = {
             let view = self.context.cluster.view();
             let is_wanted = |pod: &Pod| {

@@ -1,0 +1,76 @@
+use lifecycle_api::Stage;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::testing::*;
+
+/// A pod of the Deployment `web`.
+fn replica(name: &str, node: &str, patch: Value) -> Value {
+    let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web-abc", "controller": true});
+    let metadata = json!({"labels": {keys::POD_TEMPLATE_HASH: "abc"}, "ownerReferences": [owner]});
+    pod(name, node, with(json!({"metadata": metadata}), patch))
+}
+
+/// The Node `a` with the pod `web`, and whatever `others` add or replace.
+fn fixture(replicas: usize, others: Vec<Value>) -> Fixture {
+    let metadata = json!({"name": "web", "namespace": "default"});
+    let deployment =
+        json!({"kind": "Deployment", "metadata": metadata, "spec": {"replicas": replicas}});
+    let base = [
+        pool("default", json!({})),
+        node("a", json!({})),
+        replica("web", "a", json!({})),
+        deployment,
+    ];
+    Fixture::new(base.into_iter().chain(others))
+}
+
+fn draining(reason: &str, seconds: u64) -> Value {
+    let mark = annotated(keys::DISRUPTION, json!({"reason": reason, "since": ago(seconds)}));
+    claim_at(Stage::Initialized, "a", with(mark, deleted(seconds)))
+}
+
+#[test]
+fn every_wait_of_a_drain_ends() {
+    let job = || {
+        let metadata = json!({"annotations": {keys::SAFE_TO_EVICT: "false"}});
+        replica("web", "a", json!({"metadata": metadata, "spec": {"restartPolicy": "Never"}}))
+    };
+    let not_ready = |seconds| {
+        node("a", json!({"status": {"conditions": [condition("Ready", "False", seconds)]}}))
+    };
+    let timed_out = with(annotated(keys::FAILURE, "initialization_timeout"), deleted(1));
+    for (replicas, others, expected) in [
+        (1, vec![draining("Drifted", 1)], "Release"),
+        // The release has been refused for all that time.
+        (1, vec![draining("Drifted", 1800)], "Evict"),
+        (1, vec![claim_at(Stage::Registered, "a", timed_out)], "Release"),
+        (1, vec![claim_at(Stage::Initialized, "a", deleted(1))], "Evict"),
+        (2, vec![draining("Drifted", 1799)], "Wait"),
+        (2, vec![draining("Drifted", 1800)], "Evict"),
+        (2, vec![draining("Underutilized", 1800)], "Wait"),
+        (2, vec![draining("Underutilized", 1), pool("default", deleted(1))], "Evict"),
+        (1, vec![draining("Drifted", 1), job()], "Wait"),
+        (1, vec![draining("Drifted", 1), job(), not_ready(299)], "Wait"),
+        (1, vec![draining("Drifted", 1), job(), not_ready(300)], "Evict"),
+    ] {
+        let (case, fixture) = (json!(others), fixture(replicas, others));
+        let claim = fixture.claim("a");
+        let next = fixture.snapshot(|at| {
+            let (pod, terms) =
+                (at.view.get::<Pod>("default", "web"), Terms::of(at.view, &claim, NOW));
+            format!("{:?}", turn(at.view, pod.unwrap(), &terms, &Evicting::default(), NOW))
+        });
+        assert!(next.starts_with(expected), "{next} for {case}");
+    }
+}
+
+#[test]
+fn no_saving_begins_a_drain_that_would_wait_for_a_broken_replica() {
+    for (status, is_kept) in [("True", false), ("False", true)] {
+        let other = json!({"status": {"conditions": [condition("Ready", status, 60)]}});
+        let fixture = fixture(2, vec![replica("other", "b", other)]);
+        let node = fixture.node("a");
+        assert_eq!(fixture.snapshot(|at| loss(at.view, &node, NOW)).is_some(), is_kept);
+    }
+}
