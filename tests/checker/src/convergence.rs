@@ -119,6 +119,19 @@ impl Checker {
             && reserved.count() >= self.terms.reservation
     }
 
+    /// Whether the pool deletes first, and a PodDisruptionBudget lets only some of the node's pods go.
+    fn would_stall_in_place(&self, node: &str, pool: &Value) -> bool {
+        let is_short = |budget: &Value| {
+            let pods = self
+                .objects
+                .workloads_on(node)
+                .filter(|it| budget.at("/spec/selector").selects(it));
+            budget.at("/status/disruptionsAllowed").as_u64().unwrap_or(0) < pods.count() as u64
+        };
+        pool.annotation("joiner/replacement") == Some("delete-first")
+            && self.objects.all(Kind::PodDisruptionBudget).any(|it| is_short(it))
+    }
+
     /// Whether a drain is waiting for a pod that is protected, or that is using its grace.
     fn is_drain_held(&self, node: &str) -> bool {
         self.objects.workloads_on(node).any(|pod| match pod.time("/metadata/deletionTimestamp") {
@@ -149,6 +162,7 @@ impl Checker {
                 && !self.may_not_disrupt(node, pool, "Drifted")
                 && self.exceeded(pool, largest).is_none()
                 && !self.is_sold_out(pool)
+                && !self.would_stall_in_place(node, pool)
                 && self.objects.pods_on(node).all(|pod| can_move(pod))
         };
         let problems = [

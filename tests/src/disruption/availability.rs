@@ -329,3 +329,24 @@ async fn brief_jobs_do_not_restart_the_timer() {
     assert!(world.try_get("nodeclaims", &old).await.is_none(), "{}", world.explain(&old).await);
     assert!(!world.list("jobs").await.iter().any(|it| is_true(it, "Failed")));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_empty_node_is_not_kept_for_a_pod_whose_volume_it_cannot_reach() {
+    let (world, start) = one_large_node(&[], 0).await;
+    let terms =
+        json!([{"matchExpressions": [one_of("topology.kubernetes.io/zone", &["elsewhere"])]}]);
+    let spec = json!({"nodeAffinity": {"required": {"nodeSelectorTerms": terms}}});
+    world
+        .create(&json!({"kind": "PersistentVolume", "metadata": {"name": "far"}, "spec": spec}))
+        .await;
+    let metadata =
+        json!({"name": "far", "annotations": {"pv.kubernetes.io/bind-completed": "yes"}});
+    let claim = json!({"kind": "PersistentVolumeClaim", "metadata": metadata, "spec": {"volumeName": "far"}});
+    world.create(&claim).await;
+    let volumes = json!([{"name": "far", "persistentVolumeClaim": {"claimName": "far"}}]);
+    world.create(&with(pod("far", ""), json!({"spec": {"volumes": volumes}}))).await;
+    world.wait_reason("pods", "far", "PodScheduled", "Unschedulable").await;
+    let _joiner = start().await;
+    world.shrink().await;
+    world.wait_none("nodeclaims").await;
+}

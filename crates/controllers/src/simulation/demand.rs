@@ -111,8 +111,7 @@ impl Demand {
         demand
     }
 
-    /// The unbound pods, including new ones that the scheduler has not tried yet. Their volumes are
-    /// left out, which can only make more nodes look needed.
+    /// The unbound pods, including new ones that the scheduler has not tried yet.
     pub(crate) fn unbound(Snapshot { view, now, .. }: Snapshot<'_>) -> Self {
         let is_new = |pod: &Pod| {
             pod.meta.created.is_some_and(|created| time_left(created, SCHEDULER_LAG, now).is_some())
@@ -124,13 +123,8 @@ impl Demand {
         let pods = pods.filter(|pod| {
             !backoffs.iter().any(|it| it.holds_pod(pod, now).is_some_and(|it| it.is_refused))
         });
-        let pods = pods.filter(|pod| pod.status.is_unschedulable || is_new(pod)).map(|pod| {
-            let mut pod = pod.clone();
-            if !pod.volume_claims.is_empty() {
-                Arc::make_mut(&mut pod).volume_claims.clear();
-            }
-            (PendingPod::new(pod), None)
-        });
+        let pods = pods.filter(|pod| pod.status.is_unschedulable || is_new(pod));
+        let pods = pods.map(|pod| (PendingPod::new(pod.clone()), None));
         Self { pods: pods.collect(), awaiting_plan: Vec::new() }
     }
 

@@ -1,6 +1,6 @@
 //! Decides which closed Nodes open now, and which pods are nominated first.
 
-use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
+use std::{cmp::Reverse, collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use lifecycle_api::{Claim, Node, Pod, Stage, WhenUnsatisfiable, keys};
@@ -26,6 +26,9 @@ const DAEMON_WAIT: Duration = Duration::from_secs(3);
 /// An opening makes the scheduler try every pending pod, and it clears the nomination of each whose
 /// Node is still closed. So Nodes that open within this time of each other are restricted first.
 const RETRIES_LAST: Duration = Duration::from_secs(1);
+/// A restriction helps only once all its pods tolerate it, and more would take too long to patch.
+/// Nominations help one by one.
+const MAX_TOLERATIONS: usize = 100;
 /// How long a restricted Node waits for the scheduler to bind its pods.
 const LONGEST_RESTRICTION: Duration = Duration::from_secs(3);
 /// How long nominations alone must do, after a pod could not be given a toleration.
@@ -161,13 +164,12 @@ pub(super) fn decide(
             .chain(usable.iter().map(|it| it.0))
             .chain(restricted.iter().copied());
         let is_crowded = busy.collect::<HashSet<_>>().len() > 1;
+        let pods: usize =
+            usable.iter().filter_map(|it| placed.0.get(it.0)).map(|it| it.pods.len()).sum();
+        let restricts = may_restrict && is_crowded && pods <= MAX_TOLERATIONS;
         for (name, ..) in usable {
             let has_pods = placed.0.get(name).is_some_and(|it| !it.pods.is_empty());
-            if may_restrict
-                && is_crowded
-                && has_pods
-                && view.node(name).is_some_and(|it| is_held(it))
-            {
+            if restricts && has_pods && view.node(name).is_some_and(|it| is_held(it)) {
                 decision.wanted.restrict.push(name.clone());
                 restricted.push(name);
             } else {
@@ -205,6 +207,10 @@ pub(super) fn decide(
                 }
             }
         }
+        // If there is no time for all, the small pods are the ones that find other room.
+        decision.wanted.nominate.sort_by_key(|(pod, _)| {
+            Reverse(["cpu", "memory"].map(|it| pod.spec.requests.amount(it)))
+        });
         None
     })
 }

@@ -18,7 +18,7 @@ use std::{
 };
 
 use cluster_state::{Change, Object};
-use futures::future::join_all;
+use futures::{StreamExt, future::join_all, stream};
 use lifecycle_api::{Node, Pod, keys};
 use parking_lot::Mutex;
 use tokio::time::timeout;
@@ -38,6 +38,7 @@ const PASS: &str = "steering";
 const DELAY: Duration = Duration::from_millis(50);
 /// Nodes are opened without the writes to pods that take longer than this.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
+const AT_ONCE: usize = 32;
 
 pub(super) struct Steering<'a> {
     context: &'a Context,
@@ -103,7 +104,8 @@ impl<'a> Steering<'a> {
             Err(_) => open.append(&mut restrict),
         }
         let nominations = nominate.iter().map(|(pod, node)| self.nominate(pod, node));
-        let _ = timeout(WRITE_TIMEOUT, join_all(nominations)).await;
+        let nominations = stream::iter(nominations.collect::<Vec<_>>()).buffer_unordered(AT_ONCE);
+        let _ = timeout(WRITE_TIMEOUT, nominations.count()).await;
         let changes = open.iter().map(|it| (it, steering::open as fn(&mut Node)));
         let changes = changes.chain(restrict.iter().map(|it| (it, steering::restrict as _)));
         let opened = join_all(changes.map(|(name, change)| self.open(name, change))).await;
