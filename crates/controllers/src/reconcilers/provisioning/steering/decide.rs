@@ -29,6 +29,9 @@ const RETRIES_LAST: Duration = Duration::from_secs(1);
 /// A restriction helps only once all its pods tolerate it, and more would take too long to patch.
 /// Nominations help one by one.
 const MAX_TOLERATIONS: usize = 100;
+/// Nominating more pending pods would take the client over a second, and so many fill their nodes
+/// well in any order.
+const LARGE_BURST: usize = 500;
 /// How long a restricted Node waits for the scheduler to bind its pods.
 const LONGEST_RESTRICTION: Duration = Duration::from_secs(3);
 /// How long nominations alone must do, after a pod could not be given a toleration.
@@ -74,6 +77,7 @@ pub(super) struct Expected {
     /// Its pending pods, in an order in which each meets its rules.
     pub(super) pods: Vec<Arc<Pod>>,
     pub(super) lacks_daemons: bool,
+    pub(super) is_in_large_burst: bool,
 }
 
 /// By the Node's name.
@@ -97,6 +101,9 @@ impl Placed {
                 expected.pods.push(pod.clone());
             }
         }
+        let is_pending = |it: &&usize| matches!(solution.pods.get(**it), Some((_, None)));
+        let is_large = hosts.keys().filter(is_pending).count() > LARGE_BURST;
+        all.values_mut().for_each(|it| it.is_in_large_burst = is_large);
         Self(all)
     }
 }
@@ -168,7 +175,8 @@ pub(super) fn decide(
             usable.iter().filter_map(|it| placed.0.get(it.0)).map(|it| it.pods.len()).sum();
         let restricts = may_restrict && is_crowded && pods <= MAX_TOLERATIONS;
         for (name, ..) in usable {
-            let has_pods = placed.0.get(name).is_some_and(|it| !it.pods.is_empty());
+            let has_pods =
+                placed.0.get(name).is_some_and(|it| !it.pods.is_empty() && !it.is_in_large_burst);
             if restricts && has_pods && view.node(name).is_some_and(|it| is_held(it)) {
                 decision.wanted.restrict.push(name.clone());
                 restricted.push(name);
@@ -191,7 +199,7 @@ pub(super) fn decide(
             {
                 continue;
             }
-            for pod in nominees(&expected.pods) {
+            for pod in nominees(&expected.pods).filter(|_| !expected.is_in_large_burst) {
                 let current = view.get::<Pod>(&pod.meta.namespace, &pod.meta.name);
                 let is_due = |it: &&Arc<Pod>| {
                     it.meta.uid == pod.meta.uid

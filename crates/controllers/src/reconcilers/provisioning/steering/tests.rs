@@ -4,7 +4,11 @@ use lifecycle_api::{Pod, Stage, keys};
 use serde_json::{Value, json};
 
 use super::decide::{Expected, Memory, Placed, decide};
-use crate::testing::*;
+use crate::{
+    simulation::{Demand, Simulation},
+    supply::Supply,
+    testing::*,
+};
 
 fn held(name: &str, taints: Value) -> Value {
     let patch = json!({"spec": {"unschedulable": true, "taints": taints}});
@@ -20,8 +24,10 @@ fn steps(objects: Vec<Value>, pods: &[Value], lacks_daemons: bool, millis: &[u64
     let (mut fixture, mut memory) =
         (Fixture::new(objects.into_iter().chain(pods.iter().cloned())), Memory::default());
     let pods = pods.iter().map(|it| Arc::new(serde_json::from_value::<Pod>(it.clone()).unwrap()));
-    let placed =
-        Placed([("a".to_owned(), Expected { pods: pods.collect(), lacks_daemons })].into());
+    let placed = Placed(
+        [("a".to_owned(), Expected { pods: pods.collect(), lacks_daemons, ..Expected::default() })]
+            .into(),
+    );
     let at_time = |&millis: &u64| {
         fixture.now = NOW + Duration::from_millis(millis);
         let steps = fixture.snapshot(|at| decide(at, &placed, &mut memory)).wanted;
@@ -80,7 +86,7 @@ fn nodes_that_open_together_are_restricted_until_their_pods_are_bound() {
         let expected = |name: &str| {
             let pod = fixture.cluster.view().get::<Pod>("default", name).cloned();
             let pods = pod.into_iter().filter(|_| pending.contains(&name)).collect();
-            (name.to_owned(), Expected { pods, lacks_daemons: false })
+            (name.to_owned(), Expected { pods, ..Expected::default() })
         };
         let placed = Placed(names.map(expected).into());
         let it = fixture.snapshot(|at| decide(at, &placed, memory)).wanted;
@@ -101,4 +107,20 @@ fn nodes_that_open_together_are_restricted_until_their_pods_are_bound() {
     assert_eq!(step(&fixture, &mut Memory::default(), &names), expect(0, "", 0, "ab"));
     fixture.now += Duration::from_secs(3);
     assert_eq!(step(&fixture, &mut memory, &names), expect(0, "", 2, "ab"));
+}
+
+#[test]
+fn a_large_burst_is_let_in_without_a_write_to_any_pod() {
+    for (count, nominated) in [(500, 500), (501, 0)] {
+        let roomy = json!({"status": {"allocatable": {"cpu": "1000", "pods": "1000"}}});
+        let pods = (0..count).map(|it: usize| pod(&it.to_string(), "", json!({})));
+        let machine = [open_claim(Stage::Initialized, "a"), with(held("a", json!([])), roomy)];
+        let fixture = Fixture::new(pods.chain(machine).chain([pool("default", json!({}))]));
+        let nodes = [fixture.node("a")];
+        let steps = fixture.snapshot(|at| {
+            let simulation = Simulation::new(at, &Supply::default(), Demand::unbound(at));
+            decide(at, &Placed::of(simulation, &nodes), &mut Memory::default()).wanted
+        });
+        assert_eq!((steps.nominate.len(), steps.open.len()), (nominated, 1));
+    }
 }
