@@ -81,7 +81,8 @@ pub(super) async fn a_nominated_pod_gets_its_node_ahead_of_an_older_one(world: &
     loop {
         world.patch("pods", "nominee-planned/status", &nomination).await;
         world.remove_taint("nominee-a", "a").await;
-        let is_bound = |it: &Value| it["spec"]["nodeName"].is_string();
+        let is_bound =
+            |it: &Value| it["spec"]["nodeName"].as_str().is_some_and(|it| !it.is_empty());
         let first = until("a pod to be bound", async || {
             pods_of(world, "nominee").await.into_iter().find(is_bound)
         })
