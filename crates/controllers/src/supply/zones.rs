@@ -56,7 +56,7 @@ impl<'a> Sample<'a> {
         };
         let found = names.into_iter().flatten().find_map(|it| listed.get(it))?;
         let csi = view.get::<CsiNode>("", &node.meta.name).map(|it| &**it);
-        let csi = csi.filter(|it| it.topology_keys().next().is_some());
+        let csi = csi.filter(|it| it.topology_keys().any(|key| node.meta.labels.contains(key)));
         Some((*found, Self { node, claim, csi }))
     }
 
@@ -117,9 +117,13 @@ impl ObservedZones {
                 best.insert(zone, sample);
             }
         }
-        let Self { mut zones } = Self::of(view, pool);
+        let stored = Self::of(view, pool);
+        let mut zones = stored.zones.clone();
         for (zone, sample) in best {
-            sample.teach(zone, zones.entry(zone.into()).or_default());
+            // A new Node's drivers register after it is Ready, and are expected until then.
+            let awaits_drivers = sample.claim.is_some() && sample.csi.is_none();
+            let expected = || if awaits_drivers { stored.labels_in(zone) } else { Labels::new() };
+            sample.teach(zone, zones.entry(zone.into()).or_insert_with(expected));
         }
         zones.retain(|zone, labels| listed.contains(zone.as_str()) && !labels.is_empty());
         Self { zones }

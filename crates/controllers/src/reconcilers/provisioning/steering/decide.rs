@@ -24,7 +24,7 @@ const TOGETHER: Duration = Duration::from_millis(400);
 /// How long a usable Node waits for daemons, whose pods may never come.
 const DAEMON_WAIT: Duration = Duration::from_secs(3);
 /// An opening makes the scheduler try every pending pod, and it clears the nomination of each whose
-/// Node is still closed. So Nodes that open within this time of each other are restricted first.
+/// Node is still closed. So a Node is restricted first while others start, or open within this time.
 const RETRIES_LAST: Duration = Duration::from_secs(1);
 /// A restriction helps only once all its pods tolerate it, and more would take too long to patch.
 /// Nominations help one by one.
@@ -33,7 +33,7 @@ const MAX_TOLERATIONS: usize = 100;
 /// well in any order.
 const LARGE_BURST: usize = 500;
 /// How long a restricted Node waits for the scheduler to bind its pods.
-const LONGEST_RESTRICTION: Duration = Duration::from_secs(3);
+const LONGEST_RESTRICTION: Duration = Duration::from_secs(10);
 /// How long nominations alone must do, after a pod could not be given a toleration.
 const AFTER_REFUSAL: Duration = Duration::from_mins(10);
 /// For this long after a Node has opened, its pods are nominated again. The scheduler tries each
@@ -152,13 +152,13 @@ pub(super) fn decide(
             }
         }
         // Further successors, or the Nodes of other pending pods, may be about to come.
-        let expects_more = usable.iter().any(|it| it.2)
-            || at.our_claims().any(|it| {
-                let is_usable = usable.iter().any(|(name, ..)| **name == it.status.node_name);
-                planned_pods::outcome_pending(it)
-                    && !is_usable
-                    && view.nodes_of(it).all(|it| is_held(it))
-            });
+        let has_others = at.our_claims().any(|it| {
+            let is_usable = usable.iter().any(|(name, ..)| **name == it.status.node_name);
+            planned_pods::outcome_pending(it)
+                && !is_usable
+                && view.nodes_of(it).all(|it| is_held(it))
+        });
+        let expects_more = has_others || usable.iter().any(|it| it.2);
         let left = usable.iter().map(|it| TOGETHER.saturating_sub(it.1)).min();
         if let Some(left) = left.filter(|it| expects_more && !it.is_zero()) {
             decision.requeue.within(left);
@@ -170,7 +170,7 @@ pub(super) fn decide(
             .map(|it| it.0)
             .chain(usable.iter().map(|it| it.0))
             .chain(restricted.iter().copied());
-        let is_crowded = busy.collect::<HashSet<_>>().len() > 1;
+        let is_crowded = has_others || busy.collect::<HashSet<_>>().len() > 1;
         let pods: usize =
             usable.iter().filter_map(|it| placed.0.get(it.0)).map(|it| it.pods.len()).sum();
         let restricts = may_restrict && is_crowded && pods <= MAX_TOLERATIONS;

@@ -36,8 +36,10 @@ use crate::{
 const PASS: &str = "steering";
 /// Changes come in bursts, and each pass may solve.
 const DELAY: Duration = Duration::from_millis(50);
-/// Nodes are opened without the writes to pods that take longer than this.
-const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
+/// Nodes are opened without the nominations that take longer than this.
+const NOMINATION_TIMEOUT: Duration = Duration::from_secs(2);
+/// Tolerations are few, and an API server that is this slow with them delays the scheduler too.
+const TOLERATION_TIMEOUT: Duration = Duration::from_secs(5);
 const AT_ONCE: usize = 32;
 
 pub(super) struct Steering<'a> {
@@ -95,7 +97,7 @@ impl<'a> Steering<'a> {
         let decision = context.decide(|at| decide::decide(at, &placed, &mut self.memory.lock()));
         let Steps { nominate, mut open, tolerate, mut restrict } = decision.wanted;
         let tolerations = tolerate.iter().map(|(pod, node)| self.tolerate(pod, node));
-        match timeout(WRITE_TIMEOUT, join_all(tolerations)).await {
+        match timeout(TOLERATION_TIMEOUT, join_all(tolerations)).await {
             Ok(outcomes) if outcomes.contains(&false) => {
                 self.memory.lock().toleration_refused = Some(clock::now());
                 return Ok(Requeue::After(Duration::ZERO));
@@ -105,7 +107,7 @@ impl<'a> Steering<'a> {
         }
         let nominations = nominate.iter().map(|(pod, node)| self.nominate(pod, node));
         let nominations = stream::iter(nominations.collect::<Vec<_>>()).buffer_unordered(AT_ONCE);
-        let _ = timeout(WRITE_TIMEOUT, nominations.count()).await;
+        let _ = timeout(NOMINATION_TIMEOUT, nominations.count()).await;
         let changes = open.iter().map(|it| (it, steering::open as fn(&mut Node)));
         let changes = changes.chain(restrict.iter().map(|it| (it, steering::restrict as _)));
         let opened = join_all(changes.map(|(name, change)| self.open(name, change))).await;

@@ -32,7 +32,11 @@ fn steps(objects: Vec<Value>, pods: &[Value], lacks_daemons: bool, millis: &[u64
         fixture.now = NOW + Duration::from_millis(millis);
         let steps = fixture.snapshot(|at| decide(at, &placed, &mut memory)).wanted;
         let nominated = steps.nominate.iter().map(|(pod, _)| pod.meta.name.clone());
-        nominated.chain(steps.open.iter().map(|_| "open".into())).collect::<Vec<_>>().join(" ")
+        nominated
+            .chain(steps.restrict.iter().map(|_| "restrict".into()))
+            .chain(steps.open.iter().map(|_| "open".into()))
+            .collect::<Vec<_>>()
+            .join(" ")
     };
     millis.iter().map(at_time).collect()
 }
@@ -58,7 +62,7 @@ fn a_held_node_opens_once_it_is_usable_and_has_its_daemons() {
     assert_eq!(steps(starting(), &web, false, &[0, 9000]), ["", ""]);
     assert_eq!(steps(starting(), &agent, false, &[0]), ["agent open"]);
     let beside_another = [up(), vec![open_claim(Stage::Launched, "b")]].concat();
-    assert_eq!(steps(beside_another, &web, false, &[0, 399, 400]), ["", "", "web open"]);
+    assert_eq!(steps(beside_another, &web, false, &[0, 399, 400]), ["", "", "restrict"]);
 }
 
 #[test]
@@ -105,7 +109,7 @@ fn nodes_that_open_together_are_restricted_until_their_pods_are_bound() {
     assert_eq!(step(&fixture, &mut memory, &names), expect(0, "", 0, ""));
     assert_eq!(step(&fixture, &mut memory, &["b"]), expect(0, "", 0, "a"));
     assert_eq!(step(&fixture, &mut Memory::default(), &names), expect(0, "", 0, "ab"));
-    fixture.now += Duration::from_secs(3);
+    fixture.now += Duration::from_secs(10);
     assert_eq!(step(&fixture, &mut memory, &names), expect(0, "", 2, "ab"));
 }
 
