@@ -1,0 +1,1 @@
+//! Launches EC2 instances from Karpenter's EC2NodeClasses.
