@@ -20,6 +20,34 @@ pub(super) async fn all(world: &World) {
     for version in VERSIONS {
         world.wait_none(version.claims).await;
     }
+    steer_pods(world).await;
+}
+
+/// How a pod is steered depends on which other nodes start, so nothing else runs meanwhile.
+async fn steer_pods(world: &World) {
+    let start = async |pool: &str, class: &str| {
+        let class = json!({"spec": {"template": {"spec": {"nodeClassRef": {"name": class}}}}});
+        world.create(&with(V1.pool(pool, KWOK), class)).await;
+        world.create(&workload(V1, pool)).await;
+        claims_of(world, (V1, pool), 1, |_| true).await;
+    };
+    let is_running = |deployment: &Value| deployment["status"]["readyReplicas"] == 1;
+    start("nominated", "default").await;
+    world.wait_for("deployments", "nominated", "to run", is_running).await;
+    world.create(&delayed_class("slow", "1h")).await;
+    start("starting", "slow").await;
+    start("restricted", "default").await;
+    world.wait_for("deployments", "restricted", "to run", is_running).await;
+    for pool in ["nominated", "starting", "restricted"] {
+        world.delete("deployments", pool).await;
+        world.delete("nodepools", pool).await;
+    }
+    world.wait_none("nodeclaims").await;
+}
+
+fn delayed_class(name: &str, delay: &str) -> Value {
+    let spec = json!({"nodeRegistrationDelay": delay});
+    json!({"apiVersion": "karpenter.kwok.sh/v1alpha1", "kind": "KWOKNodeClass", "metadata": {"name": name}, "spec": spec})
 }
 
 /// Waits until the pool has `count` claims and all pass `test`.
@@ -93,9 +121,7 @@ async fn shrink_a_static_pool(world: &World) {
 }
 
 async fn give_up_a_launch(world: &World) {
-    let delay = json!({"nodeRegistrationDelay": "99999999999999999999h"});
-    let class = json!({"apiVersion": "karpenter.kwok.sh/v1alpha1", "kind": "KWOKNodeClass", "metadata": {"name": "broken"}, "spec": delay});
-    world.create(&class).await;
+    world.create(&delayed_class("broken", "99999999999999999999h")).await;
     let broken = json!({"spec": {"nodeClassRef": {"name": "broken"}}});
     world.create(&with(V1.claim("hopeless", KWOK), broken)).await;
     world.wait_gone("nodeclaims", "hopeless").await;
