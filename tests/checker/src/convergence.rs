@@ -110,13 +110,11 @@ impl Checker {
             || allowance(pool, reason, nodes, self.now).is_some_and(|it| it <= draining)
     }
 
-    /// Whether the pool must launch first, and may only use a reservation that is used up.
+    /// Whether the pool may only use a reservation that is used up.
     fn is_sold_out(&self, pool: &Value) -> bool {
         let reserved =
             self.objects.claims().filter(|it| it.label(CAPACITY_TYPE) == Some("reserved"));
-        needs_reservation(pool)
-            && pool.annotation("joiner/replacement").is_none()
-            && reserved.count() >= self.terms.reservation
+        needs_reservation(pool) && reserved.count() >= self.terms.reservation
     }
 
     /// Whether the pool deletes first, and a PodDisruptionBudget lets only some of the node's pods go.
@@ -161,7 +159,7 @@ impl Checker {
             is_due
                 && !self.may_not_disrupt(node, pool, "Drifted")
                 && self.exceeded(pool, largest).is_none()
-                && !self.is_sold_out(pool)
+                && !(self.is_sold_out(pool) && pool.annotation("joiner/replacement").is_none())
                 && !self.would_stall_in_place(node, pool)
                 && self.objects.pods_on(node).all(|pod| can_move(pod))
         };
@@ -208,7 +206,7 @@ impl Checker {
         }
         let replicas =
             pool["spec"].get("replicas").filter(|replicas| match amount(replicas) > count {
-                true => self.exceeded(pool, Some(0)).is_none(),
+                true => self.exceeded(pool, Some(0)).is_none() && !self.is_sold_out(pool),
                 false => !self.pauses.contains_key(name),
             });
         totals.extend(replicas.map(|replicas| ("replicas", replicas, count)));

@@ -16,6 +16,7 @@ use crate::{
 
 const EXPIRY: &str = "expiry";
 const INITIALIZATION_TIMEOUT: SignedDuration = SignedDuration::from_mins(30);
+const DAEMON_PATIENCE: SignedDuration = SignedDuration::from_mins(2);
 /// No run repairs a node sooner.
 const REPAIR_TOLERATION: SignedDuration = SignedDuration::from_mins(8);
 
@@ -97,6 +98,17 @@ impl Checker {
         self.images.get(class_of(&claim["spec"])).copied()
     }
 
+    /// Whether a DaemonSet's pod has waited for room on the node for long enough to replace it.
+    fn lacks_a_daemon(&self, node: &str) -> bool {
+        self.objects.all(Kind::Pod).any(|pod| {
+            let terms = pod
+                .at("/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution");
+            pod.host().is_empty()
+                && terms.text("/nodeSelectorTerms/0/matchFields/0/values/0") == node
+                && created(pod) + DAEMON_PATIENCE <= self.now
+        })
+    }
+
     fn policy(
         &self,
         tracked: &TrackedClaim,
@@ -112,7 +124,8 @@ impl Checker {
         });
         let node_object = self.objects.get(Kind::Node, node);
         let is_requested = node_object.is_some_and(|it| it.annotation("joiner/replace").is_some());
-        let has_drifted = has_old_image || is_requested || is_outdated(claim, pool);
+        let has_drifted =
+            has_old_image || is_requested || is_outdated(claim, pool) || self.lacks_a_daemon(node);
         let has_expired = is_expired(claim, pool, self.now);
         let is_forceful = claim["kind"] != "Machine" && pool.annotation("joiner/expiry").is_none();
         // A forceful expiry is forestalled within the budgets, in the second half of the life.

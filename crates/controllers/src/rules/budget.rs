@@ -72,8 +72,9 @@ impl BudgetUsage {
         if reason == DisruptionReason::Empty { self.leaving } else { self.counted_against(node) }
     }
 
-    pub(crate) fn spend(&mut self, node: &Node) {
-        self.spent += usize::from(node.is_ready());
+    pub(crate) fn spend(&mut self, claim: &Claim, node: &Node) {
+        let is_counted = claim.has_reached(Stage::Initialized) && !node.is_ready();
+        self.spent += usize::from(!is_counted);
         self.leaving += 1;
     }
 
@@ -239,6 +240,28 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::testing::{Fixture, NOW, claim_at, node, pool};
+
+    #[test]
+    fn a_chosen_node_takes_one_place_whatever_its_state() {
+        for stage in [Stage::Registered, Stage::Initialized] {
+            for ready in ["True", "False"] {
+                let status =
+                    json!({"status": {"conditions": [{"type": "Ready", "status": ready}]}});
+                let objects = [
+                    pool("default", json!({})),
+                    claim_at(stage, "a", json!({})),
+                    node("a", status),
+                ];
+                let fixture = Fixture::new(objects);
+                let (pool, claim) = (fixture.pool("default"), fixture.claim("a"));
+                let view = fixture.cluster.view();
+                let mut usage = BudgetUsage::of(&view, &pool, NOW);
+                usage.spend(&claim, view.nodes_of(&claim).next().unwrap());
+                assert_eq!([usage.spent, usage.leaving], [1, 1], "{stage:?} {ready}");
+            }
+        }
+    }
 
     #[test]
     fn the_strictest_active_budget_holds() {

@@ -70,9 +70,33 @@ struct ObservedType {
     /// The only Node that was this far below the listed size. Other pools do not believe it.
     #[serde(rename = "onlyNode", skip_serializing_if = "Option::is_none")]
     only_node: Option<String>,
-    /// Whether its own pool has stopped believing that Node.
+    /// Set if several Nodes were.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    agreed: Option<Agreed>,
+    /// Whether its own pool has stopped believing them.
     #[serde(rename = "lapsed", skip_serializing_if = "std::ops::Not::not")]
     has_lapsed: bool,
+}
+
+/// Nodes that agree may all be broken, and no better one is bought for a pod that they rule out.
+/// So such a pod gets a try after `until`, and each new Node that agrees doubles the wait.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+struct Agreed {
+    since: Timestamp,
+    until: Timestamp,
+}
+
+impl Agreed {
+    fn after(earlier: Option<Self>, newest: &Node, now: Timestamp) -> Self {
+        let renewed = |since| {
+            let wait = age(since, now).clamp(OUTLIER_BELIEVED_FOR, KEPT_FOR);
+            Self { since, until: now.checked_add(wait).unwrap_or(now) }
+        };
+        match earlier {
+            Some(it) if newest.meta.created.is_none_or(|created| created < it.until) => it,
+            _ => renewed(earlier.map_or(now, |it| it.since)),
+        }
+    }
 }
 
 /// Names all that shapes a Node of the pool, other than its type.
@@ -128,6 +152,9 @@ impl ObservedTypes {
         };
         let times = this.types.values_mut().map(|it| &mut it.seen).chain(&mut this.since);
         times.for_each(|time| clamp(time, Duration::ZERO, now));
+        for agreed in this.types.values_mut().filter_map(|it| it.agreed.as_mut()) {
+            clamp(&mut agreed.until, KEPT_FOR, now);
+        }
         let (mut by_type, mut has_older) = (BTreeMap::<_, Vec<_>>::new(), false);
         for claim in view.claims_in(&pool.key()) {
             let is_older = this
@@ -187,8 +214,13 @@ impl ObservedTypes {
                 _ => drop(this.types.insert(name.into(), fresh)),
             }
         }
-        for it in this.types.values_mut().filter(|it| it.only_node.is_some()) {
-            it.has_lapsed = age(it.seen, now) >= OUTLIER_BELIEVED_FOR;
+        for (name, it) in &mut this.types {
+            it.has_lapsed = match it.agreed.zip(expected.get(name)) {
+                Some((agreed, of_type)) => {
+                    agreed.until <= now && it.rules_out_a_pod(view, of_type, now)
+                }
+                None => it.only_node.is_some() && age(it.seen, now) >= OUTLIER_BELIEVED_FOR,
+            };
         }
         (has_older || !this.types.is_empty()).then_some(this)
     }
@@ -295,7 +327,8 @@ impl ObservedType {
         let earlier = stored.filter(|it| agrees(&it.allocatable));
         let name = Some(first.meta.name.clone());
         if witnesses > 1 || earlier.is_some_and(|it| it.only_node != name) {
-            return Some(Self::of(first, expected, now));
+            let agreed = Some(Agreed::after(earlier.and_then(|it| it.agreed), first, now));
+            return Some(Self { agreed, ..Self::of(first, expected, now) });
         }
         let seen = earlier.map_or(now, |it| it.seen);
         Some(Self { only_node: name, ..Self::of(first, expected, seen) })
@@ -318,6 +351,25 @@ impl ObservedType {
         Self { listed: measured(&expected.capacity), allocatable, labels, seen, ..Self::default() }
     }
 
+    /// Whether a pod has long been pending that may fit the type as listed, but not as observed.
+    fn rules_out_a_pod(&self, view: &View, listed: &InstanceType, now: Timestamp) -> bool {
+        let promised = listed.allocatable();
+        let mut pending = view.unbound_pods().filter(|pod| {
+            pod.is_provisionable()
+                && pod.meta.created.is_some_and(|it| age(it, now) >= OUTLIER_BELIEVED_FOR)
+        });
+        pending.any(|pod| {
+            let asks = |name| pod.spec.requests.amount(name);
+            // Daemons need some of the room too.
+            let is_tight = |(name, real): (&str, &Quantity)| match name {
+                "pods" => real.as_f64() < promised.amount(name).as_f64() * OUTLIER_BELOW,
+                _ => pod.spec.requests.amount(name).as_f64() > real.as_f64() / 2.0,
+            };
+            ["cpu", "memory"].into_iter().all(|it| asks(it) <= promised.amount(it))
+                && self.allocatable.entries().any(is_tight)
+        })
+    }
+
     fn is_empty(&self) -> bool {
         self.allocatable.is_empty() && self.labels.is_empty() && self.relabelled_as.is_none()
     }
@@ -336,6 +388,7 @@ impl ObservedType {
             && fresh.allocatable.entries().all(is_close)
             && (&self.listed, &self.labels, &self.relabelled_as, &self.only_node)
                 == (&fresh.listed, &fresh.labels, &fresh.relabelled_as, &fresh.only_node)
+            && self.agreed == fresh.agreed
             && age(self.seen, fresh.seen) < KEPT_FOR / 2
     }
 
@@ -396,7 +449,7 @@ fn observed(view: &View, pool: &Pool, expected: &Catalogue) -> BTreeMap<String, 
     for other in alike(view, pool) {
         let record = ObservedTypes::of(view, other).filter(|it| it.of == of);
         for (name, mut it) in record.into_iter().flat_map(|it| it.types) {
-            if it.only_node.is_some() && (it.has_lapsed || other.key() != pool.key()) {
+            if it.has_lapsed || it.only_node.is_some() && other.key() != pool.key() {
                 it.allocatable = Resources::new();
             }
             all.extend(it.holds_in(expected, &name).then_some((name, it)));
@@ -649,6 +702,40 @@ mod tests {
                 fixture.put(claim_at(Stage::Initialized, name, labels));
             }
             assert_eq!(amounts(&fixture), [sound; 2], "older Nodes of another pool outweigh them");
+        }
+    }
+
+    #[test]
+    fn nodes_that_agree_keep_a_pod_pending_only_until_the_next_try() {
+        let mut fixture = Fixture::new([pool("default", json!({}))]);
+        let mut minutes = 0;
+        let mut cpus_at = |fixture: &mut Fixture, at: u64, new: Option<&str>| {
+            fixture.now += Duration::from_mins(at - std::mem::replace(&mut minutes, at));
+            for it in new.into_iter().flat_map(|name| machine(name, 0, json!({"cpu": "1"}))) {
+                fixture.put(with(it, json!({"metadata": {"creationTimestamp": fixture.now}})));
+            }
+            learn(fixture, &catalogue());
+            amount(fixture, "default", &catalogue(), ["small", "cpu"])
+        };
+        for (at, new) in [(0, Some("a")), (0, Some("b")), (30, None)] {
+            assert_eq!(cpus_at(&mut fixture, at, new), "1", "no pod needs more at {at}");
+        }
+        let container = json!({"name": "a", "resources": {"requests": {"cpu": "1500m"}}});
+        let unschedulable =
+            json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"});
+        let status = json!({"phase": "Pending", "conditions": [unschedulable]});
+        let pending = json!({"metadata": {"creationTimestamp": ago(0)}, "spec": {"containers": [container]}, "status": status});
+        fixture.put(pod("large", "", pending));
+        for (at, new, expected) in [
+            (30, None, "2"),
+            (31, Some("c"), "1"),
+            (61, None, "1"),
+            (62, None, "2"),
+            (63, Some("d"), "1"),
+            (125, None, "1"),
+            (126, None, "2"),
+        ] {
+            assert_eq!(cpus_at(&mut fixture, at, new), expected, "{at}");
         }
     }
 

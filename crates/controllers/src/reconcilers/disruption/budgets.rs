@@ -76,7 +76,7 @@ impl<'a> Budgets<'a> {
         {
             return None;
         }
-        self.pools.get_mut(&pool.key())?.0.spend(node);
+        self.pools.get_mut(&pool.key())?.0.spend(claim, node);
         Some(Command::single(*reason, claim))
     }
 }
