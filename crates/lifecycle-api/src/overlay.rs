@@ -163,6 +163,12 @@ impl NodeOverlay {
         selected.map(|(position, _)| position).collect()
     }
 
+    /// Whether it selects an offering of the pool's catalogue.
+    pub fn selects_any(&self, pool: &Pool, catalogue: &Catalogue) -> bool {
+        let labels = pool.claim_labels();
+        catalogue.types().iter().any(|it| !self.selected(&labels, it).is_empty())
+    }
+
     /// The strongest first. Of two that conflict, the later name wins, as in Karpenter.
     fn in_order<'a>(overlays: &[&'a Self]) -> Vec<&'a Self> {
         let mut ordered = overlays.to_vec();

@@ -8,17 +8,19 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use cloudprovider::{checked, manifests};
+use controllers::inspect::is_virtual;
 use lifecycle_api::{Catalogue, InstanceType, Node, Offering, Pool, keys};
 use lifecycle_core::{Quantity, names, text::first_few};
 use scheduling::Problem;
 
-use crate::{table, warning::warn};
+use crate::{Args, args::Format, family::Family, table, warning::warn};
 
 const MAX_OFFERINGS: usize = 1_000_000;
 
 /// `zones` are where a row without a zone is on sale, besides those that other rows name.
 pub(crate) fn read(
     path: &Path,
+    args: &Args,
     nodes: &[&Arc<Node>],
     zones: BTreeSet<String>,
 ) -> Result<Catalogue> {
@@ -26,7 +28,15 @@ pub(crate) fn read(
         let text = manifests::text(path)?;
         let listed = match text.trim_start().starts_with('[') {
             true => provider_exec::parse_instance_types(&text).map_err(|why| anyhow!(why))?,
-            false => from_rows(table::parse(&text)?, nodes, zones)?,
+            false => {
+                let table = table::parse(&text, &args.columns)?;
+                table.skipped.iter().for_each(|it| warn(it));
+                let other = table.currency.filter(|it| !args.currency.contains(*it));
+                if let Some(sign) = other.filter(|_| args.output == Format::Html) {
+                    warn(&format!("the prices are in {sign}; pass --currency {sign} to show that"));
+                }
+                from_rows(table.rows, nodes, zones)?
+            }
         };
         let valid = checked::catalogue(&listed);
         if let Some((name, problem)) = valid.rejected().first() {
@@ -34,7 +44,7 @@ pub(crate) fn read(
         }
         ensure!(
             !valid.types().is_empty(),
-            "it has no instance type of a known size; add the columns cpu and memory"
+            "it has no instance type of a known size; add the columns cpu and memory, or name them with --column"
         );
         Ok(valid)
     };
@@ -81,7 +91,7 @@ fn from_rows(
             let earlier = prices.insert((&row.capacity_type, row.zone.as_ref()), row.price);
             ensure!(
                 earlier.is_none_or(|it| it == row.price),
-                "line {}: an earlier row gives {name:?} another price",
+                "line {}: an earlier row gives {name:?} another price in the same zone and capacity type",
                 row.line
             );
         }
@@ -102,6 +112,9 @@ fn from_rows(
         }
         if !it.labels.contains(names::OS) {
             it.labels.set(names::OS, "linux");
+        }
+        if let Some(arch) = Family::of(name).arch.filter(|_| !it.labels.contains(names::ARCH)) {
+            it.labels.set(names::ARCH, arch);
         }
         match ["cpu", "memory"].iter().all(|name| it.capacity.contains(name)) {
             true => types.push(it),
@@ -127,7 +140,8 @@ fn types_of<'a>(nodes: &[&'a Arc<Node>]) -> BTreeMap<&'a str, InstanceType> {
     let label = |node: &'a Arc<Node>, key| node.meta.labels.get(key).unwrap_or_default();
     let zones: BTreeSet<_> = nodes.iter().map(|node| label(node, names::ZONE)).collect();
     let mut by_type = BTreeMap::<_, Vec<_>>::new();
-    let sized = nodes.iter().filter(|node| !node.allocatable.amount("cpu").is_zero());
+    let sized =
+        nodes.iter().filter(|it| !it.allocatable.amount("cpu").is_zero() && !is_virtual(it));
     sized
         .for_each(|node| by_type.entry(label(node, names::INSTANCE_TYPE)).or_default().push(*node));
     let describe = |(name, nodes): (&'a str, Vec<&'a Arc<Node>>)| {

@@ -5,11 +5,8 @@ use std::{collections::HashMap, sync::Arc};
 
 use anyhow::{Context, Result, anyhow};
 use controllers::{
-    cli::{
-        ProviderArgs,
-        output::{self, Format},
-    },
-    inspect::{ClusterCopy, Edit, EditPreview, Fleet, Savings},
+    cli::{ProviderArgs, output},
+    inspect::{ClusterCopy, Edit, EditPreview, Fleet, Survey},
 };
 use lifecycle_api::{Catalogue, Key, Node, NodeClass, Pod};
 use lifecycle_core::{SeededState, names};
@@ -18,12 +15,13 @@ use serde::Serialize;
 use crate::{
     Args,
     apply::StoredPools,
+    args::Format,
     catalogue, edit,
     files::{Files, place},
     limits::Limits,
     overlays,
     pools::{Manifest, PoolWarnings, is_pool},
-    savings,
+    savings::{Savings, page, text},
     source::Source,
     warning::warn,
 };
@@ -92,7 +90,7 @@ pub(crate) async fn plan(
     let source = match &args.catalogue {
         Some(path) => {
             let zones = nodes.iter().filter_map(|node| node.meta.labels.get(names::ZONE));
-            Source::Fixed(catalogue::read(path, &nodes, zones.map(String::from).collect())?)
+            Source::Fixed(catalogue::read(path, args, &nodes, zones.map(String::from).collect())?)
         }
         None if provider.is_set() => {
             Source::Provider(Box::new(Source::provider(args, provider).await?))
@@ -105,7 +103,11 @@ pub(crate) async fn plan(
     let mut listed = catalogues(args, &source, &copy, &classes).await?;
     // Without prices the catalogue's numbers stand for sizes, which no overlay is about.
     let is_overlaid = has_prices && settings.node_overlay;
-    overlays::apply(copy.all().filter(|_| is_overlaid), &copy.pools(), &mut listed).warn();
+    let is_in_files = |name: &str| {
+        files.objects.iter().any(|(_, it)| (it.kind(), it.name()) == ("NodeOverlay", name))
+    };
+    overlays::apply(copy.all().filter(|_| is_overlaid), &copy.pools(), &mut listed)
+        .warn(warnings, is_in_files);
     for pool in copy.pools().iter().filter(|pool| written.contains(&pool.key())) {
         warnings.check(pool, listed.get(&pool.key()).filter(|_| has_prices));
     }
@@ -128,15 +130,28 @@ pub(crate) async fn plan(
         preview =
             Some(Edit { before, after, claims, pools: &written }.preview(has_prices, &settings));
     }
-    let report =
-        Report { savings: Savings::of(&copy, listed, has_prices, &settings), edit: preview };
+    let prices = match args.catalogue.as_ref().and_then(|it| it.file_name()) {
+        Some(name) => format!("the file {}", name.display()),
+        None => "the provider".into(),
+    };
+    let survey = Survey::of(&copy, listed, &settings);
+    let savings = Savings::of(&survey, has_prices.then_some(&prices))?;
+    let report = Report { savings, edit: preview };
     match (args.output, &report.edit) {
         (Format::Json, _) => output::json(&report)?,
-        (Format::Table, None) => savings::print(&report.savings)?,
+        (Format::Html, preview) => {
+            if preview.is_some() {
+                eprintln!(
+                    "note: the page leaves out what the edit would replace; -o table shows it"
+                );
+            }
+            output::text(&page::render(&report.savings, &args.currency)?)?;
+        }
+        (Format::Table, None) => text::print(&report.savings)?,
         (Format::Table, Some(preview)) => {
             edit::print(preview, has_prices)?;
             output::text("\nConsolidation of today's nodes, under the pools in the files:\n\n")?;
-            savings::print(&report.savings)?;
+            text::print(&report.savings)?;
         }
     }
     Ok(report.edit.map_or(0, |it| it.unplaced_pods))

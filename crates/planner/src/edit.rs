@@ -3,7 +3,7 @@
 use anyhow::Result;
 use controllers::{cli::output, inspect::EditPreview};
 
-use crate::savings::{rows, sizes};
+use crate::savings::text::{rows, sizes};
 
 pub(crate) fn print(preview: &EditPreview, has_prices: bool) -> Result<()> {
     let EditPreview { nodes, pools, before, after, .. } = preview;

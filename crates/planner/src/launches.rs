@@ -4,19 +4,20 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use cloudprovider::CloudProvider;
-use controllers::{
-    cli::ProviderArgs,
-    inspect::{assumed_pool, requires_undefined_label},
-};
+use controllers::{cli::ProviderArgs, inspect::requires_undefined_label};
+use lifecycle_core::text::first_few;
 use scheduling::PoolSupply;
 
 use crate::{
-    Args, catalogue,
+    Args,
+    assumed::{self, Assumed},
+    catalogue,
     files::Files,
     input::Input,
     overlays,
     pools::PoolWarnings,
     report::Report,
+    requests,
     source::Source,
     static_pools::{self, StaticNodes},
 };
@@ -32,12 +33,9 @@ pub(crate) async fn plan(
     files.objects.retain(|(_, it)| settings.capacity_buffer || it.kind() != "CapacityBuffer");
     let (input, source) = match &args.catalogue {
         Some(path) => {
-            let mut input = Input::new(files, None, args.peak, warnings)?;
-            if input.pools.is_empty() {
-                input.pools.push(Arc::new(assumed_pool()));
-            }
+            let input = Input::new(files, None, args.peak, warnings)?;
             let zones = catalogue::named_zones(&input.pools, &input.problem);
-            (input, Source::Fixed(catalogue::read(path, &[], zones)?))
+            (input, Source::Fixed(catalogue::read(path, args, &[], zones)?))
         }
         None => {
             let provider = Source::provider(args, provider).await?;
@@ -45,7 +43,14 @@ pub(crate) async fn plan(
             (input, Source::Provider(Box::new(provider)))
         }
     };
-    let Input { pools, classes, mut problem, workloads, mut limits, .. } = input;
+    let Input { mut pools, classes, mut problem, workloads, mut limits, .. } = input;
+    let assumed = match &source {
+        Source::Fixed(catalogue) if pools.is_empty() => assumed::pools(&problem, catalogue)?,
+        _ => Assumed::default(),
+    };
+    for pool in &assumed.pools {
+        pools.push(pool.decode()?);
+    }
     ensure!(!pools.is_empty(), "the files have no NodePool or Provisioner for this provider");
     let (mut room, mut counts) = (args.max_nodes, Vec::new());
     for pool in &pools {
@@ -67,7 +72,15 @@ pub(crate) async fn plan(
     let overlays = overlays.iter().filter(|_| settings.node_overlay);
     limits.check_overlays(overlays.clone())?;
     limits.check_workloads(workloads.chunk_by(Arc::ptr_eq).count() + problem.daemons.len())?;
-    overlays::apply(overlays, &pools, &mut catalogues).warn();
+    overlays::apply(overlays, &pools, &mut catalogues).warn(warnings, |_| true);
+    let named = problem.pods.iter().zip(&workloads);
+    let lacking = requests::lacking(named.map(|(it, name)| (&*it.pod, || name.to_string())));
+    if !lacking.is_empty() {
+        let names = first_few(&Vec::from_iter(lacking.iter().map(|it| &it.workload)), 5);
+        warnings.add_other(&format!(
+            "the price is too low, because these request neither CPU nor memory: {names}"
+        ));
+    }
     for (pool, count) in pools.into_iter().zip(counts) {
         let catalogue = catalogues.get(&pool.key()).cloned().unwrap_or_default();
         warnings.check(&pool, Some(&catalogue));
@@ -82,6 +95,7 @@ pub(crate) async fn plan(
     }
     static_nodes.take_stock(&mut problem);
     let plan = scheduling::solve(&problem);
-    Report::new(static_nodes, &problem, &plan, &workloads).print(args.output)?;
+    Report::new(static_nodes, &problem, &plan, &workloads, lacking, &assumed)?
+        .print(args.output)?;
     Ok(plan.unplaced.len())
 }

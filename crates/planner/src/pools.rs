@@ -31,8 +31,13 @@ pub(crate) struct PoolWarnings(Cell<usize>);
 
 impl PoolWarnings {
     pub(crate) fn add(&self, pool: &str, problem: &str) {
+        self.add_other(&format!("the pool {}: {problem}", one_line(pool, 253)));
+    }
+
+    /// A warning about anything else in the files that fails `--strict`.
+    pub(crate) fn add_other(&self, message: &str) {
         self.0.set(self.0.get() + 1);
-        warn(&format!("the pool {}: {problem}", one_line(pool, 253)));
+        warn(message);
     }
 
     pub(crate) fn count(&self) -> usize {

@@ -3,12 +3,15 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::Result;
-use controllers::cli::output::{self, Format};
+use controllers::cli::output;
 use lifecycle_api::OfferingId;
 use scheduling::{Plan, Problem};
 use serde::Serialize;
 
-use crate::{row::Row, static_pools::StaticNodes};
+use crate::{
+    args::Format, assumed::Assumed, requests::WithoutRequests, row::Row, savings::HOURS_PER_MONTH,
+    static_pools::StaticNodes,
+};
 
 #[derive(Serialize)]
 struct Unplaced<'a> {
@@ -22,7 +25,13 @@ struct Unplaced<'a> {
 pub(crate) struct Report<'a> {
     nodes: Vec<Arc<Row>>,
     price_per_hour: f64,
+    price_per_month: f64,
     unplaced: Vec<Unplaced<'a>>,
+    without_requests: Vec<WithoutRequests>,
+    /// The pools that the plan made up, because the files have none.
+    assumed_pools: Vec<serde_json::Value>,
+    #[serde(skip)]
+    assumed_yaml: &'a str,
 }
 
 impl<'a> Report<'a> {
@@ -31,7 +40,9 @@ impl<'a> Report<'a> {
         problem: &Problem,
         plan: &Plan,
         workloads: &'a [Arc<str>],
-    ) -> Self {
+        without_requests: Vec<WithoutRequests>,
+        assumed: &'a Assumed,
+    ) -> Result<Self> {
         for placement in &plan.placements {
             let row = Arc::make_mut(&mut nodes[row_of_node[placement.node]]);
             row.pods += 1;
@@ -51,20 +62,36 @@ impl<'a> Report<'a> {
             *causes.entry((&*workloads[unplaced.pod], unplaced.reason.to_string())).or_insert(0) +=
                 1;
         }
-        Self {
-            price_per_hour: nodes.iter().fold(0.0, |sum, node| sum + node.price_per_hour),
+        let price_per_hour = nodes.iter().fold(0.0, |sum, node| sum + node.price_per_hour);
+        Ok(Self {
+            price_per_hour,
+            price_per_month: price_per_hour * HOURS_PER_MONTH,
             nodes,
             unplaced: causes
                 .into_iter()
                 .map(|((workload, reason), pods)| Unplaced { workload, pods, reason })
                 .collect(),
-        }
+            without_requests,
+            assumed_pools: assumed.pools.iter().map(|it| it.decode()).collect::<Result<_, _>>()?,
+            assumed_yaml: &assumed.yaml,
+        })
     }
 
     pub(crate) fn print(&self, format: Format) -> Result<()> {
         if format == Format::Json {
             return output::json(self);
         }
+        self.print_tables()?;
+        if self.assumed_yaml.is_empty() {
+            return Ok(());
+        }
+        output::text(
+            "\nThe files have no pool, so the plan assumes the following. Add your own to change that.\n",
+        )?;
+        output::text(self.assumed_yaml)
+    }
+
+    fn print_tables(&self) -> Result<()> {
         // Nodes of one offering share a line.
         let mut groups: BTreeMap<_, Vec<&Row>> = BTreeMap::new();
         self.nodes

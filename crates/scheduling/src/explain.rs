@@ -4,7 +4,7 @@ use std::{collections::HashMap, ops::Range};
 
 use fixedbitset::FixedBitSet;
 use lifecycle_api::{PodSpec, keys};
-use lifecycle_core::{Effect, Quantity, names};
+use lifecycle_core::{Effect, Operator, Quantity, RequirementSpec, names};
 
 use crate::{
     Cause, Reason, amounts,
@@ -71,9 +71,12 @@ impl<'f> Explainer<'f> {
         }
         let mut rows = matcher.selected_by(&pod.spec);
         if is_empty(&rows) {
-            return match self.failing_key(pool, &pod.spec) {
-                Some(key) if self.is_unstated(pool, &key) => Cause::UnstatedLabel(key),
-                key => Cause::Label(key.unwrap_or("an empty term".into())),
+            return match self.failing_requirement(pool, &pod.spec) {
+                Some(it) if self.is_unstated(pool, &it.key) => Cause::UnstatedLabel(it.key),
+                Some(it) if it.operator == Operator::In && it.values.len() == 1 => {
+                    Cause::Label(format!("{}={}", it.key, it.values[0]))
+                }
+                other => Cause::Label(other.map_or("an empty term".into(), |it| it.to_string())),
             };
         }
         let selected = range.clone().find(|&row| rows[row]);
@@ -88,8 +91,8 @@ impl<'f> Explainer<'f> {
         if is_empty(&rows) { Cause::VolumeTopology } else { Cause::HostPort }
     }
 
-    /// The first label or field by which `spec` excludes all the pool's rows.
-    fn failing_key(&self, pool: usize, spec: &PodSpec) -> Option<String> {
+    /// The first requirement on a label or a field by which `spec` excludes all the pool's rows.
+    fn failing_requirement(&self, pool: usize, spec: &PodSpec) -> Option<RequirementSpec> {
         let matcher = self.state.tables.matcher;
         let term = required_terms(spec).and_then(|required| required.terms.first());
         let stated = term.into_iter().flat_map(|term| term.match_expressions.iter().cloned());
@@ -98,7 +101,7 @@ impl<'f> Explainer<'f> {
             matcher.narrow(&mut rows, spec);
             !rows.contains_any_in_range(self.pools[pool].clone())
         });
-        Some(failing.or_else(|| term?.match_fields.first().cloned())?.key)
+        failing.or_else(|| term?.match_fields.first().cloned())
     }
 
     /// Whether `key` is a fact about the machine that the pool's catalogue leaves out.
@@ -162,7 +165,7 @@ impl<'f> Explainer<'f> {
             RuleKind::Spread { .. } | RuleKind::Apart { .. } => Cause::Spread(key),
             RuleKind::Affinity { .. } => {
                 let unstated = counted.find_map(|(daemon, _)| {
-                    let label = self.failing_key(pool, &daemon.spec)?;
+                    let label = self.failing_requirement(pool, &daemon.spec)?.key;
                     let is_unstated = self.is_unstated(pool, &label);
                     is_unstated.then(|| Cause::DaemonNeedsLabel(daemon.path(), label))
                 });

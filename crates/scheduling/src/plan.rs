@@ -148,7 +148,7 @@ pub enum Cause {
     /// The pod does not tolerate this taint of the pool or of its types.
     #[error("taint {0} is not tolerated")]
     Taint(Taint),
-    /// No node would meet what the pod asks of this label or field.
+    /// No node would meet this requirement of the pod, such as `team=web`.
     #[error("no node would match on {0}")]
     Label(String),
     /// No node would reach the pod's volumes.

@@ -1,8 +1,10 @@
 //! Pools that launch nodes by themselves.
 
 mod edit;
+mod like_for_like;
 mod optional;
 mod plan;
+mod plan_files;
 mod plan_inputs;
 mod pools;
 mod predictions;

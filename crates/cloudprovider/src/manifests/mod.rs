@@ -19,6 +19,8 @@ mod tree;
 
 use std::{fs::File, io::Read, path::Path};
 
+use serde::de::IgnoredAny;
+
 use self::error::syntax;
 pub use self::{
     error::{ManifestError, SIZE_LIMIT},
@@ -39,6 +41,7 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Object>, ManifestError> {
     if is_malformed {
         return Err(syntax("the text is neither UTF-8 nor UTF-16 with a byte order mark"));
     }
+    let text = json_stream_as_array(&text)?.map_or(text, Into::into);
     // The streaming reader would apply the limits to each document, and not to all together.
     let documents: Vec<tree::Objects> =
         serde_saphyr::from_multiple_with_options(&text, options(text.len())).map_err(syntax)?;
@@ -47,6 +50,23 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Object>, ManifestError> {
         return Err(syntax(format!("document {}: {problem}", index + 1)));
     }
     Ok(documents.into_iter().flat_map(|document| document.found).collect())
+}
+
+/// JSON objects that follow one another, as `jq` prints them, are no YAML. An array of them is, and
+/// has the same line numbers. Returns `None` for any other text.
+fn json_stream_as_array(text: &str) -> Result<Option<String>, ManifestError> {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    let opens = |at: usize| text[at..].trim_start().starts_with('{');
+    if !(opens(0) && matches!(values.next(), Some(Ok(_))) && opens(values.byte_offset())) {
+        return Ok(None);
+    }
+    let mut end = values.byte_offset();
+    let mut array = format!("[{}", &text[..end]);
+    while values.next().transpose().map_err(syntax)?.is_some() {
+        array.extend([",", &text[end..values.byte_offset()]]);
+        end = values.byte_offset();
+    }
+    Ok(Some(array + "]"))
 }
 
 /// The text of the file at `path`, which need not hold objects.

@@ -23,6 +23,22 @@ fn lists_arrays_and_objects_mix() {
 }
 
 #[test]
+fn json_objects_may_follow_one_another() {
+    let [a, b] = ["a", "b"].map(|name| json!({"kind": "Node", "metadata": {"name": name}}));
+    let list = json!({"kind": "List", "items": [b]});
+    for stream in [
+        format!("{a}{b}"),
+        format!("{a}\n{b}\n"),
+        format!("\u{feff}{a:#}\r\n\r\n{list:#}\r\n"),
+        format!("{a}\n---\n{b}"),
+    ] {
+        assert_eq!(names(stream.as_bytes()), ["Node/a", "Node/b"], "{stream}");
+    }
+    let error = parse(format!("{a}\n{b}\n{{\"kind\": ").as_bytes()).unwrap_err().to_string();
+    assert!(error.contains("line 3"), "{error}");
+}
+
+#[test]
 fn text_stays_as_it_was_written() {
     let text = "\
         metadata: {labels: {a: 1.30, b: no, c: , d: 007}, managedFields: [1]}\n\

@@ -13,11 +13,19 @@ use crate::{Error, runtime::Discovery};
 const CONTROL_PLANE: [&str; 2] =
     ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
 /// How managed node groups say that a node is spot capacity.
-const SPOT_LABELS: [(&str, &str); 3] = [
+pub const SPOT_LABELS: [(&str, &str); 3] = [
     ("eks.amazonaws.com/capacityType", "SPOT"),
     ("cloud.google.com/gke-spot", "true"),
     ("kubernetes.azure.com/scalesetpriority", "spot"),
 ];
+
+/// Whether the Node is no machine of its own, as with Fargate or a virtual kubelet.
+pub fn is_virtual(node: &Node) -> bool {
+    let label = |key| node.meta.labels.get(key);
+    label("eks.amazonaws.com/compute-type") == Some("fargate")
+        || label("type") == Some("virtual-kubelet")
+        || node.has_taint("virtual-kubelet.io/provider")
+}
 
 /// The objects that `joiner plan` needs. One that is added again replaces the earlier copy.
 #[derive(Clone, Default)]
@@ -30,8 +38,8 @@ fn kinds() -> impl Iterator<Item = Kind> {
         .chain(WORKLOAD_KINDS)
 }
 
-/// A pool that allows every instance type, and repacks. It is a Provisioner, which needs no class.
-pub fn assumed_pool() -> Pool {
+/// Holds the Nodes that no pool describes, and repacks. It is a Provisioner, which needs no class.
+pub(super) fn assumed_pool() -> Pool {
     let mut pool = Pool::new(ApiVersion::V1Alpha5, Meta::named("assumed"));
     (pool.wants_repacking, pool.empty_after) = (true, Some(Duration::ZERO));
     pool
@@ -116,7 +124,7 @@ impl ClusterCopy {
         self.0.values().filter_map(T::of)
     }
 
-    /// Its pools, or the [assumed one](assumed_pool) if it has none.
+    /// Its pools, or one that allows everything if it has none.
     pub fn pools(&self) -> Vec<Arc<Pool>> {
         let pools = self
             .0
@@ -136,8 +144,8 @@ impl ClusterCopy {
         cluster
     }
 
-    /// A cache in which Joiner has taken over: each Node of a pool has an initialized claim. If no
-    /// Node is in a pool, the assumed one has all but those of the control plane.
+    /// A cache in which Joiner has taken over: each Node of a pool has an initialized claim. The
+    /// assumed pool has the other Nodes, except virtual ones and those of the control plane.
     pub(super) fn adopted(&self, now: Timestamp) -> Cluster {
         let cluster = Cluster::new([]);
         let pool_of = |node: &Node| {
@@ -147,7 +155,6 @@ impl ClusterCopy {
                 .then_some(key)
         };
         let assumed = assumed_pool();
-        let has_no_pool = self.all::<Node>().all(|node| pool_of(node).is_none());
         let rooms = self.0.values().filter_map(|it| {
             let Object::Claim(claim) = it else { return None };
             Some((&claim.status.node_name, claim.meta.annotations.get(keys::BUFFER_ROOM)?))
@@ -155,11 +162,11 @@ impl ClusterCopy {
         let rooms: BTreeMap<_, _> = rooms.collect();
         for object in self.0.values().filter(|it| !matches!(it, Object::Claim(_))) {
             let Object::Node(node) = object else {
-                cluster.observe(object.clone());
+                cluster.observe(with_deployment(object.clone()));
                 continue;
             };
             let is_worker = !CONTROL_PLANE.iter().any(|key| node.meta.labels.contains(key));
-            let pool = pool_of(node).or((has_no_pool && is_worker).then(|| assumed.key()));
+            let pool = pool_of(node).or((is_worker && !is_virtual(node)).then(|| assumed.key()));
             let mut node = Node::clone(node);
             (node.provider_id, node.meta.owners) =
                 (format!("plan://{}", node.meta.name), Vec::new());
@@ -181,7 +188,8 @@ impl ClusterCopy {
             cluster.observe(Object::Node(Arc::new(node)));
         }
         // A copy that has only pods still shows their Deployments.
-        for workload in self.all::<Pod>().filter_map(|it| it.workload()) {
+        let pods: Vec<_> = cluster.view().all::<Pod>().cloned().collect();
+        for workload in pods.iter().filter_map(|it| it.workload()) {
             let (namespace, name, view) = (workload.namespace, workload.name, cluster.view());
             if workload.kind == "Deployment" && view.get::<Deployment>(namespace, name).is_none() {
                 let (mut meta, replicas) = (Meta::named(name), view.pods_of(workload).count());
@@ -190,9 +198,19 @@ impl ClusterCopy {
                 cluster.observe(Object::Deployment(Arc::new(Deployment::new(meta, replicas))));
             }
         }
-        if has_no_pool {
-            cluster.observe(Object::Pool(Arc::new(assumed)));
-        }
+        cluster.observe(Object::Pool(Arc::new(assumed)));
         cluster
     }
+}
+
+/// A ReplicaSet's pods always have labels, and one of them shows its Deployment. Where a dump has
+/// lost them all, the ReplicaSet is taken for a Deployment's, as nearly every one is.
+fn with_deployment(mut object: Object) -> Object {
+    if let Object::Pod(pod) = &mut object
+        && pod.meta.labels.is_empty()
+    {
+        let owners = Arc::make_mut(pod).meta.owners.iter_mut();
+        owners.filter(|it| it.kind == "ReplicaSet").for_each(|it| it.kind = "Deployment".into());
+    }
+    object
 }

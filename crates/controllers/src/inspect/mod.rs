@@ -25,11 +25,11 @@ use serde::Serialize;
 
 use self::kinds::{FURTHER_KINDS, WORKLOAD_KINDS};
 pub use self::{
-    cluster_copy::{ClusterCopy, assumed_pool},
+    cluster_copy::{ClusterCopy, SPOT_LABELS, is_virtual},
     edit::{Edit, EditPreview, EditedPool, Fleet, Hold, Replaced},
     explain::Explanation,
     pool::{pool_mistakes, requires_undefined_label},
-    savings::{Held, Launch, PlannedMove, Savings, Size},
+    savings::{Launch, Protection, Size, Standing, Survey, SurveyedNode},
     screen::Screen,
     status::Status,
 };

@@ -1,40 +1,74 @@
-//! What consolidation would save in a cluster, if its budgets and timers let it run to its end.
+//! A cluster as consolidation would find it if Joiner ran there, without budgets or timers.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use cluster_state::View;
-use lifecycle_api::{Catalogue, Claim, DaemonSet, Key, Node, OfferingId, Pod};
+use jiff::Timestamp;
+use lifecycle_api::{Catalogue, Claim, DaemonSet, DisruptionReason, Key, Node, OfferingId, Pod};
 use lifecycle_core::Resources;
-use scheduling::consolidate::{Move, Stay, consolidate};
+use scheduling::consolidate::Fleet;
 use serde::Serialize;
 
-use super::{ClusterCopy, assumed_pool};
+use super::cluster_copy::{ClusterCopy, assumed_pool, is_virtual};
 use crate::{
     Settings, clock,
     hash::HashMap,
-    rules::{cloud_labels, consolidation::price},
+    rules::{availability, blockers, buffers, cloud_labels, consolidation::price, controls},
     runtime::{Scope, Snapshot},
     simulation::fleet::{FleetSimulation, Limits},
     supply::Supply,
 };
 
-const MAX_PASSES: usize = 50;
+/// What `joiner plan` searches for savings in.
+pub struct Survey {
+    /// Consolidation's input. It has only the cluster's own pools.
+    pub fleet: Fleet,
+    /// One for each of the fleet's nodes, in the same order.
+    pub nodes: Vec<SurveyedNode>,
+    /// The instance types for the Nodes that no pool describes.
+    pub catalogue: Catalogue,
+}
 
-/// A fleet before and after consolidation. It serializes as `joiner plan -o json` prints it.
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Savings {
-    /// The fleet as it is.
-    pub current: Size,
-    /// The fleet after the moves.
-    #[serde(flatten)]
-    pub after: Size,
-    /// The moves, in order.
-    pub moves: Vec<PlannedMove>,
-    /// The nodes that stay.
-    pub held: Vec<Held>,
-    /// How many Nodes the prices leave out, because the catalogue lacks them.
-    pub unpriced_nodes: usize,
+/// A Node of a [`Survey`].
+pub struct SurveyedNode {
+    /// The Node.
+    pub node: Arc<Node>,
+    /// What would manage it.
+    pub standing: Standing,
+    /// Its pool in the fleet's policies. One pool has all Nodes that are undescribed.
+    pub pool: Option<Key>,
+    /// Its price per hour, if a catalogue has it.
+    pub price: Option<f64>,
+    /// Why it may not be removed.
+    pub hold: Option<String>,
+    /// The protections that keep it. Empty if it would stay without them too.
+    pub protections: Vec<Protection>,
+}
+
+/// What would manage a Node.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Standing {
+    /// One of the cluster's pools.
+    Pool,
+    /// It is a machine that no pool describes, such as one of a managed node group.
+    Undescribed,
+    /// It belongs to the control plane.
+    ControlPlane,
+    /// It [is virtual](is_virtual).
+    Virtual,
+}
+
+/// A kind of reason for which a node is not removed to save money.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Protection {
+    /// An annotation of the Node or of one of its pods.
+    Annotation,
+    /// A PodDisruptionBudget.
+    DisruptionBudget,
+    /// The outage or the loss that an eviction would cause.
+    Availability,
+    /// A Job that is left to finish.
+    Job,
 }
 
 /// The size of some nodes.
@@ -51,21 +85,7 @@ pub struct Size {
     pub price_per_hour: Option<f64>,
 }
 
-/// One move.
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct PlannedMove {
-    /// The Nodes that it removes.
-    pub remove: Vec<String>,
-    /// The nodes that it launches.
-    pub launch: Vec<Launch>,
-    /// How many pods it evicts.
-    pub pods: usize,
-    /// `None` if no prices were given.
-    pub saving_per_hour: Option<f64>,
-}
-
-/// A node that a move launches.
+/// A node that is launched.
 #[derive(Debug, Clone, Serialize)]
 pub struct Launch {
     /// Its pool.
@@ -75,17 +95,9 @@ pub struct Launch {
     pub offering: OfferingId,
 }
 
-/// A Node that stays.
-#[derive(Debug, Serialize)]
-pub struct Held {
-    /// Its name.
-    pub node: String,
-    /// Why it stays.
-    pub reason: String,
-}
-
 impl Size {
-    pub(super) fn add(&mut self, allocatable: &Resources, price: f64) {
+    /// Counts one more node.
+    pub fn add(&mut self, allocatable: &Resources, price: f64) {
         self.node_count += 1;
         self.cpu += allocatable.amount("cpu").as_f64();
         self.memory_bytes += allocatable.amount("memory").as_f64();
@@ -93,89 +105,70 @@ impl Size {
     }
 }
 
-impl Savings {
-    /// `catalogues` has one for each of the copy's pools. Without `has_prices`, their prices only
-    /// stand for sizes and are not reported.
+impl Survey {
+    /// `catalogues` has one for each of the copy's pools.
     pub fn of(
         copy: &ClusterCopy,
         catalogues: HashMap<Key, Catalogue>,
-        has_prices: bool,
         settings: &Settings,
     ) -> Self {
         let now = clock::now();
         let (cluster, assumed) = (copy.adopted(now), assumed_pool().key());
         let mut supply = Supply { catalogues, ..Supply::default() };
         exclude_undefined(&mut supply, copy);
-        let first =
-            copy.pools().iter().find_map(|pool| supply.catalogues.get(&pool.key()).cloned());
-        if let Some(first) = first.filter(|_| !supply.catalogues.contains_key(&assumed)) {
-            supply.catalogues.insert(assumed.clone(), first);
-            supply.excluded.insert(assumed, "it only holds the Nodes that no pool made".into());
-        }
+        let first = copy.pools().iter().find_map(|it| supply.catalogues.get(&it.key()).cloned());
+        let catalogue = first.unwrap_or_default();
+        supply.catalogues.insert(assumed.clone(), catalogue.clone());
+        supply.excluded.insert(assumed.clone(), "it only holds Nodes".into());
         let view = &*cluster.view();
         let at = Snapshot { view, settings, scope: &Scope::default(), now };
         let limits =
             Limits { budget: &|_| usize::MAX, is_changing: &|_| false, removes_empty: true };
         let FleetSimulation { mut fleet, holds, .. } = FleetSimulation::new(at, &supply, &limits);
         fleet.problem.daemons.extend(unlisted_daemons(view));
-        let names: Vec<_> =
-            fleet.problem.nodes.iter().map(|it| it.name.clone().unwrap_or_default()).collect();
 
-        let (mut moves, mut stays) = (Vec::<Move>::new(), BTreeMap::new());
-        for pass in 0..MAX_PASSES {
-            fleet.pass = pass;
-            let found = consolidate(fleet.clone());
-            stays.extend(found.stays);
-            found.moves.iter().for_each(|it| fleet.apply(it));
-            // The nodes of one move are not replaced by the next, so each move names real Nodes.
-            fleet.candidates.retain(|it| it.node < names.len());
-            if found.moves.is_empty() {
-                break;
-            }
-            moves.extend(found.moves);
-        }
-
-        let mut reasons: HashMap<_, _> = fleet
-            .candidates
-            .iter()
-            .map(|it| (it.node, "no move that saves enough was found".to_owned()))
-            .collect();
-        reasons.extend(stays.iter().map(|(node, stay)| (*node, describe(stay, has_prices))));
-        reasons.extend(holds);
-        let none = Size { price_per_hour: has_prices.then_some(0.0), ..Size::default() };
-        let (current, after) = (none.clone(), none);
-        let mut this =
-            Self { current, after, moves: Vec::new(), held: Vec::new(), unpriced_nodes: 0 };
-        let is_removed: crate::hash::HashSet<_> = moves.iter().flat_map(|it| &it.removed).collect();
-        for (position, node) in
-            names.iter().enumerate().filter_map(|(at, it)| Some((at, view.node(it)?)))
-        {
-            let price = price_of(view, &supply, node);
-            this.unpriced_nodes += usize::from(price.is_none());
-            this.current.add(&node.allocatable, price.unwrap_or(0.0));
-            if !is_removed.contains(&position) {
-                this.after.add(&node.allocatable, price.unwrap_or(0.0));
-                let other =
-                    if node.is_leaving() { "it is leaving already" } else { "it is in no pool" };
-                let reason = reasons.remove(&position).unwrap_or_else(|| other.into());
-                this.held.push(Held { node: node.meta.name.clone(), reason });
-            }
-        }
-        for it in &moves {
-            it.plan.new_nodes.iter().for_each(|new| this.after.add(&new.allocatable, new.price));
-            let launch = |new: &scheduling::NewNode| Launch {
-                pool: new.pool.name.clone(),
-                offering: new.offering.clone(),
+        let (mut holds, mut nodes) = (HashMap::from_iter(holds), Vec::new());
+        for (position, existing) in fleet.problem.nodes.iter_mut().enumerate() {
+            let node = existing.name.as_ref().and_then(|it| view.node(it));
+            let node = node.cloned().unwrap_or_default();
+            let (claim, hold) = (view.claim_of(&node), holds.remove(&position));
+            let pool = claim.and_then(|it| it.pool_key());
+            let standing = match &pool {
+                Some(key) if *key == assumed => Standing::Undescribed,
+                Some(_) => Standing::Pool,
+                None if is_virtual(&node) => Standing::Virtual,
+                None => Standing::ControlPlane,
             };
-            this.moves.push(PlannedMove {
-                remove: it.removed.iter().filter_map(|&node| names.get(node).cloned()).collect(),
-                launch: it.plan.new_nodes.iter().map(launch).collect(),
-                pods: it.pods.len(),
-                saving_per_hour: has_prices.then(|| it.saving()),
-            });
+            existing.takes_pods &= standing != Standing::Virtual;
+            let held = claim.zip(hold.as_deref());
+            let protections = held.map(|(claim, why)| protections(view, claim, &node, why, now));
+            let (price, protections) =
+                (price_of(view, &supply, &node), protections.unwrap_or_default());
+            nodes.push(SurveyedNode { node, standing, pool, price, hold, protections });
         }
-        this
+        Self { fleet, nodes, catalogue }
     }
+}
+
+/// Every protection of the node, if its `hold` is one of them.
+fn protections(
+    view: &View,
+    claim: &Claim,
+    node: &Node,
+    hold: &str,
+    now: Timestamp,
+) -> Vec<Protection> {
+    let (reason, pods) = (DisruptionReason::Underutilized, view.pods_on(&node.meta.name));
+    let is_careful = !controls::follows_karpenter(view, claim);
+    let all = [
+        (Protection::Annotation, blockers::protection(view, claim, node, pods, reason, now)),
+        (Protection::DisruptionBudget, blockers::pod_budget(view, claim, node, reason, now)),
+        (Protection::Availability, availability::loss(view, node, now).filter(|_| is_careful)),
+        (Protection::Job, blockers::running_job(view, claim, node)),
+    ];
+    let is_cause =
+        !buffers::holds_room(claim) && all.iter().any(|it| it.1.as_deref() == Some(hold));
+    all.into_iter().filter(|(_, why)| is_cause && why.is_some()).map(|(kind, _)| kind).collect()
 }
 
 /// Excludes the pools that require a cloud's label which no type defines.
@@ -194,18 +187,6 @@ pub(super) fn price_of(view: &View, supply: &Supply, node: &Node) -> Option<f64>
         supply.catalogues.values().filter_map(|it| price(it, &node.meta.labels)).reduce(f64::min)
     };
     view.claim_of(node).filter(has_catalogue).map_or_else(any, |it| supply.price_of(it))
-}
-
-fn describe(stay: &Stay, has_prices: bool) -> String {
-    match stay {
-        Stay::SmallSaving { pod: Some(pod), .. } if !has_prices => {
-            format!("pod {pod} fits on no other node, and on no clearly smaller one")
-        }
-        Stay::SpotToSpot(_) if !has_prices => {
-            "the feature gate SpotToSpotConsolidation is off".into()
-        }
-        other => other.to_string(),
-    }
 }
 
 /// One pod of each DaemonSet that the copy lacks, so that new nodes have room for it.

@@ -90,7 +90,7 @@ fn the_reason_names_what_the_catalogue_leaves_out() {
             (web(1, on_amd64.clone()), "1: no instance type states the label kubernetes.io/arch"),
             (
                 web(1, on_amd64.clone()).types(|it| it.labels.set(ARCH, "arm64")),
-                "1: no node would match on kubernetes.io/arch",
+                "1: no node would match on kubernetes.io/arch=amd64",
             ),
             (
                 web(1, required("podAffinity", HOSTNAME, "daemon")).daemon(on_amd64),
