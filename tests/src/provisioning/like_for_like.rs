@@ -200,6 +200,16 @@ async fn sizes_from_a_price_list_lose_what_the_nodes_lose() {
     let found =
         report(&json!([with(node("a", "web", "m5", "z"), disk), pod]).to_string(), table).await;
     assert_eq!(launched(&found, &["instanceType"]), ["m5.xlarge"], "{found}");
+
+    let (one_pod, tiny) = (json!({"status": {"allocatable": {"pods": "1"}}}), container("10m"));
+    let full = |name| {
+        [
+            with(node(name, "web", "m5", "z"), one_pod.clone()),
+            small(name, name, json!({"containers": [tiny]})),
+        ]
+    };
+    let found = report(&json!([full("a"), full("b")]).to_string(), table).await;
+    assert_eq!(launched(&found, &["instanceType"]), ["m5.large"; 2], "{found}");
 }
 
 #[tokio::test]

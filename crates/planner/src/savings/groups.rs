@@ -61,6 +61,8 @@ pub(super) struct Group {
     usable: [(&'static str, f64); 2],
     /// The size of the root disk belongs to the group, and not to an instance type.
     disk: Option<Quantity>,
+    /// The most pods that any of its Nodes takes, which may be a setting of the group too.
+    pods: Option<Quantity>,
 }
 
 fn label<'a>(node: &'a Node, key: &str) -> &'a str {
@@ -155,6 +157,7 @@ impl Group {
             categories: types.iter().filter_map(|it| Family::of(it).category).collect(),
             usable: ["cpu", "memory"].map(share),
             disk: members.iter().filter_map(|it| it.1.allocatable.value(DISK)).min().copied(),
+            pods: members.iter().filter_map(|it| it.1.allocatable.value("pods")).max().copied(),
             name,
             shape,
             zones,
@@ -195,6 +198,9 @@ impl Group {
         if let Some(disk) = self.disk {
             it.capacity.set(DISK, disk);
             it.overhead.remove(DISK);
+        }
+        if let Some(pods) = self.pods.filter(|pods| *pods < it.capacity.amount("pods")) {
+            it.capacity.set("pods", pods);
         }
         for offering in &mut it.offerings {
             let is_own = offering.capacity_type == self.shape.capacity_type;
