@@ -78,9 +78,26 @@ impl Prometheus {
     }
 }
 
-fn dashboard_queries() -> Vec<String> {
+fn dashboard() -> Value {
     let file = fs::read_to_string(workspace().join("charts/joiner/monitoring/dashboard.json"));
-    let dashboard: Value = serde_json::from_str(&file.unwrap()).unwrap();
+    serde_json::from_str(&file.unwrap()).unwrap()
+}
+
+#[test]
+fn the_dashboard_begins_with_the_bill_and_the_fleets_health_and_no_panel_covers_another() {
+    let (dashboard, mut ids, mut cells) = (dashboard(), BTreeSet::new(), BTreeSet::new());
+    let mut top = String::new();
+    for panel in items(&dashboard, "/panels") {
+        let [x, y, w, h] = ["x", "y", "w", "h"].map(|it| panel["gridPos"][it].as_u64().unwrap());
+        let is_free = (0..w * h).all(|cell| cells.insert((x + cell % w, y + cell / w)));
+        assert!(ids.insert(panel["id"].as_u64()) && is_free && x + w <= 24, "{panel}");
+        top.extend((y == 1).then(|| panel["targets"].to_string()));
+    }
+    assert!(top.contains("joiner_pool_price_per_hour") && top.contains("not_ready"), "{top}");
+}
+
+fn dashboard_queries() -> Vec<String> {
+    let dashboard = dashboard();
     let targets = items(&dashboard, "/panels").iter().flat_map(|panel| items(panel, "/targets"));
     let expand = |it| text(it, "/expr").replace("$job", "joiner").replace("$__rate_interval", "5m");
     targets.map(expand).collect()
@@ -201,6 +218,12 @@ async fn every_query_of_the_dashboard_and_the_alerts_finds_its_series() {
         }
     }
 
+    let kubelet = proxy
+        .on(|it| it.is_write() && it.resource == "nodes" && it.subresource == "status")
+        .fail(500);
+    a_node_that_is_not_ready_is_counted_apart(&world, &prometheus).await;
+    drop(kubelet);
+
     let _blind = proxy.on(|request| request.is(Verb::Watch, "nodes")).fail(500);
     proxy.cut_watches(|request| request.is(Verb::Watch, "nodes"));
     prometheus.wait_alerts(&outages[..1]).await;
@@ -208,6 +231,20 @@ async fn every_query_of_the_dashboard_and_the_alerts_finds_its_series() {
     detailed_series_are_added_and_removed(&world, &prometheus, &detailed).await;
     drop(detailed);
     prometheus.wait_alerts(&outages[1..]).await;
+}
+
+async fn a_node_that_is_not_ready_is_counted_apart(world: &World, prometheus: &Prometheus) {
+    let machines = world.list("machines").await;
+    let node = machines.iter().find_map(|it| it["status"]["nodeName"].as_str()).unwrap();
+    let since = format!("{:.0}", now() - std::time::Duration::from_mins(6));
+    let failed = json!({"type": "Ready", "status": "False", "lastTransitionTime": since});
+    world
+        .patch("nodes", &format!("{node}/status"), &json!({"status": {"conditions": [failed]}}))
+        .await;
+    for stage in ["ready", "not_ready"] {
+        prometheus.wait_values(&format!(r#"sum(joiner_claims{{stage="{stage}"}})"#), &[1.0]).await;
+    }
+    prometheus.wait_alerts(&["JoinerNodeNotReady"]).await;
 }
 
 async fn detailed_series_are_added_and_removed(

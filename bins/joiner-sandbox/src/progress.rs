@@ -19,15 +19,26 @@ impl Reporter {
         Self { cluster, screen: Screen::default(), price: 0.0 }
     }
 
-    /// Reports until `is_done` holds.
+    /// Reports for ever. Redirected output gets a table each time that the price has changed.
+    pub(crate) async fn follow(&mut self) -> std::io::Result<()> {
+        loop {
+            let last = self.price;
+            self.until(|view| settled_price(view).is_some_and(|it| differs(it, last))).await?;
+        }
+    }
+
+    /// Reports until `is_done` holds. Redirected output gets only the last table.
     pub(crate) async fn until(&mut self, is_done: impl Fn(&View) -> bool) -> std::io::Result<()> {
         loop {
             let (status, price, is_done) = {
                 let view = self.cluster.view();
                 (Status::of(&view), settled_price(&view), is_done(&view))
             };
-            self.screen.show(&status)?;
-            if let Some(price) = price.filter(|it| (it - self.price).abs() > 1e-9) {
+            let is_shown = is_done || Screen::is_in_place();
+            if is_shown {
+                self.screen.show(&status)?;
+            }
+            if let Some(price) = price.filter(|it| is_shown && differs(*it, self.price)) {
                 self.screen.keep();
                 println!("Price per hour: {price:.4} (was {:.4})\n", self.price);
                 self.price = price;
@@ -39,6 +50,10 @@ impl Reporter {
             sleep(Duration::from_millis(500)).await;
         }
     }
+}
+
+fn differs(price: f64, other: f64) -> bool {
+    (price - other).abs() > 1e-9
 }
 
 /// How many nodes the pools' statuses count.

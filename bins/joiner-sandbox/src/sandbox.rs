@@ -30,6 +30,8 @@ pub(crate) async fn run(once: bool, pod_start: Duration) -> Result<()> {
         ControlPlane::builder().controller_manager().scheduler().crds(all_crds).start().await?;
     let kwok = Kwok::connect(plane.client(), KwokOptions::default()).await?;
     let builder = Operator::builder(plane.client()).controllers(Controller::ALL.iter().copied());
+    // The Leases tell `joiner status` that the controllers run.
+    let builder = builder.leader_election(plane.client(), "kube-system", None);
     let mut settings = Settings::default();
     settings.kwok_pod_start_delay = pod_start;
     let joiner = builder.settings(settings).provider(Arc::new(kwok)).build().await?;
@@ -64,7 +66,7 @@ async fn show(plane: &ControlPlane, mut reporter: Reporter, once: bool) -> Resul
     println!("  kubectl scale deployment web --replicas 20\n");
     if !once {
         println!("Ctrl-C stops the sandbox and removes all of it.\n");
-        return Ok(reporter.until(|_| false).await?);
+        return Ok(reporter.follow().await?);
     }
 
     println!("Scaling the Deployment down to {FEWER} pods...\n");

@@ -71,12 +71,20 @@ groups:
             collection does not delete such an instance, so it may still cost money.
 
       - alert: JoinerClaimStuck
-        expr: max by (pool, stage) (joiner_claims_oldest_seconds{job="joiner",stage!~"ready|terminating"}) > 900
+        expr: max by (pool, stage) (joiner_claims_oldest_seconds{job="joiner",stage!~"ready|not_ready|terminating"}) > 900
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: A claim of {{ $labels.pool }} has been {{ $labels.stage }} for {{ $value | humanizeDuration }}.
           description: Find it with `joiner status`, then run `joiner explain NAME`.
+
+      - alert: JoinerNodeNotReady
+        expr: max by (pool) (joiner_claims_oldest_seconds{job="joiner",stage="not_ready"}) > 300
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: A node of {{ $labels.pool }} has not been Ready for {{ $value | humanizeDuration }}.
+          description: "`joiner status --nodes` lists it first. Read its conditions and its kubelet's log."
 
       - alert: JoinerClaimsFailing
         # Timeouts remove these claims before they count as stuck.

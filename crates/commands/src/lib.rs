@@ -30,6 +30,8 @@ enum Tool<T: Subcommand> {
     Status(inspect::StatusArgs),
     /// Shows why a claim, Node, pool or pod is as it is, and what to do
     Explain(inspect::ExplainArgs),
+    /// Lists what Joiner launched and removed, why, whose pods it moved, and how the price changed
+    History(inspect::HistoryArgs),
     /// Prints the nodes that some manifests would get, or what consolidation would save in a cluster
     Plan(Box<planner::Args>),
     /// Stops all disruption, expiry and repair in one pool or in all; pending pods still get nodes
@@ -85,6 +87,7 @@ pub fn main_with<T: Subcommand>(
             Tool::Roles(args) => roles::print(&args, provider.definition()?, name),
             Tool::Status(args) => inspect::status(args).await,
             Tool::Explain(args) => inspect::explain(args).await,
+            Tool::History(args) => inspect::history(args).await,
             Tool::Plan(args) => planner::run(*args, &provider).await,
             Tool::Pause(args) => pause::run(args, pause::Action::Pause).await,
             Tool::Resume(args) => pause::run(args, pause::Action::Resume).await,

@@ -111,6 +111,10 @@ pub const ROOM_MOVED: &str = "joiner/buffer-room-moved";
 pub const ENFORCE_LIMITS: &str = "joiner/enforce-limits";
 /// Pool record: the prices of its nodes' offerings, and why its nodes were removed, as JSON.
 pub const BILL: &str = "joiner/bill";
+/// Pool record: its removed nodes and its pauses, as JSON.
+pub const HISTORY: &str = "joiner/history";
+/// Claim annotation: why provisioning created it, and for whose pods, as JSON.
+pub const LAUNCH_REASON: &str = "joiner/launch-reason";
 /// Claim annotation: `true` if it has a lower `minValues` than its pool.
 pub const MIN_VALUES_RELAXED: &str = "karpenter.sh/nodeclaim-min-values-relaxed";
 /// Pool annotation: `delete-first` makes it delete a drifted or expired node before it launches another.

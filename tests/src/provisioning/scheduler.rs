@@ -190,6 +190,8 @@ async fn the_sandbox_brings_its_example_up_and_leaves_nothing() {
     let printed = finish(sandbox).await;
     assert!(printed.is_success && printed.out.ends_with("Nothing is left.\n"), "{printed:?}");
     assert!(printed.out.contains("Price per hour: 0.4561 (was "), "{printed:?}");
+    let (start, _) = printed.out.split_once("export KUBECONFIG").unwrap();
+    assert!(start.matches("POOL ").count() == 1 && start.contains("70 running"), "{start}");
     let kubeconfig = printed.out.split("KUBECONFIG='").nth(1).and_then(|it| it.split('\'').next());
     assert!(!std::path::Path::new(kubeconfig.unwrap()).exists());
 }

@@ -214,9 +214,8 @@ pub(super) fn draining(view: &View, node: &Node, now: Timestamp) -> Vec<Blocker>
                 "Wait, or find out why the other pod is not Ready. To go on now, delete this pod.";
             return Some(Blocker::new("AwaitingWorkload", wait.to_string(), advice));
         }
-        let advice = "Add replicas, fix the ones that are not ready, or loosen the budget.";
         let why = drain::held_by_budgets(pod, view.budgets_of(pod))?;
-        Some(Blocker::new("PodDisruptionBudget", why, advice))
+        Some(Blocker::new("PodDisruptionBudget", why, disruption::LOOSEN_PDB))
     });
     let mut found: Vec<_> = protected.chain(held).collect();
     if found.is_empty() && !plan.awaited.is_empty() {

@@ -32,15 +32,18 @@ pub(super) fn blockers(at: Snapshot<'_>, claim: &Claim) -> Vec<Blocker> {
     let Snapshot { view, settings, now, .. } = at;
     let Some((pool, node)) = subject(at, claim) else { return Vec::new() };
     let stays = |why: &str, advice| Blocker::new("Unconsolidatable", why, advice);
-    let hold = pool_hold(view, pool, settings, now)
-        .or_else(|| node_hold(view, claim, node, count_pods(view), now))
-        .or_else(|| running_job(view, claim, node));
+    let of_pool = pool_hold(view, pool, settings, now);
     let mut found =
-        Vec::from_iter(hold.map(|why| stays(&why, "Remove the cause, or wait for it to end.")));
-    let is_steady = claim.status.conditions.is_true(claim.version.marker_condition(Marker::Idle));
-    if !is_steady && claim.version == ApiVersion::V1 {
-        found.push(stays("its pods have changed within its pool's consolidateAfter", "Wait."));
-    }
+        Vec::from_iter(of_pool.map(|why| stays(&why, "Remove the cause, or wait for it to end.")));
+    let hold = node_hold(view, claim, node, count_pods(view), now)
+        .or_else(|| running_job(view, claim, node));
+    found.extend(hold.map(|why| {
+        stays(
+            &why,
+            disruption::keeper(view, claim, node, DisruptionReason::Underutilized, &why, now).1,
+        )
+    }));
+    found.extend(unsteady(claim).map(|why| stays(why, "Wait.")));
     let usage = BudgetUsage::of(view, pool, now);
     found.extend(disruption::budget(&usage, pool, node, DisruptionReason::Underutilized, now));
     found.extend(without_room(at, claim).map(|why| {
@@ -59,6 +62,13 @@ pub(super) fn blockers(at: Snapshot<'_>, claim: &Claim) -> Vec<Blocker> {
         found.push(Blocker::new("NotChosen", why, advice));
     }
     found
+}
+
+/// Says that the node's pods have changed too recently for a move, if its claim shows that.
+pub(super) fn unsteady(claim: &Claim) -> Option<&'static str> {
+    let is_steady = claim.status.conditions.is_true(claim.version.marker_condition(Marker::Idle));
+    (!is_steady && claim.version == ApiVersion::V1)
+        .then_some("its pods have changed within its pool's consolidateAfter")
 }
 
 /// Names a pod of the claim that fits on no other node.

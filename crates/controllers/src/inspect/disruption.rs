@@ -6,17 +6,47 @@ use lifecycle_api::{Claim, DisruptionReason, Marker, Node, Pool, Stage, keys};
 
 use super::Blocker;
 use crate::rules::{
-    blockers,
+    availability, blockers,
     budget::{self, BudgetUsage},
-    controls, delete_first, has_workload,
+    buffers, controls, delete_first, has_workload,
     interruption::Notice,
     limits,
     pause::{self, Pause},
     replacement::{goes_regardless, replacements_of},
 };
 
+pub(super) const LOOSEN_PDB: &str = "Add replicas, fix the ones that are not Ready, or loosen the PodDisruptionBudget. Only one may select a pod. Every drain obeys it, so deleting the node does not help.";
+
+/// A word for `why`, which says what keeps the node, and what gets past it.
+pub(super) fn keeper(
+    view: &View,
+    claim: &Claim,
+    node: &Node,
+    reason: DisruptionReason,
+    why: &str,
+    now: Timestamp,
+) -> (&'static str, &'static str) {
+    let pods = view.pods_on(&node.meta.name);
+    let job =
+        "Wait for it, or annotate it with cluster-autoscaler.kubernetes.io/safe-to-evict=true.";
+    let loss = "Give the workload another Ready replica. To give up the pod or the data, delete the claim.";
+    let all = [
+        (buffers::hold(claim), "Buffer", "Nothing, or shrink or delete that buffer."),
+        (
+            blockers::protection(view, claim, node, pods, reason, now),
+            "Protected",
+            "Remove the annotation.",
+        ),
+        (blockers::pod_budget(view, claim, node, reason, now), "PDB", LOOSEN_PDB),
+        (blockers::running_job(view, claim, node), "Job", job),
+        (availability::loss(view, node, now), "Unmovable", loss),
+    ];
+    let found = all.into_iter().find(|(cause, ..)| cause.as_deref() == Some(why));
+    found.map_or(("Needed", "Wait."), |(_, word, advice)| (word, advice))
+}
+
 /// The reason for disruption that the claim's conditions show.
-fn due(view: &View, claim: &Claim) -> Option<DisruptionReason> {
+pub(super) fn due(view: &View, claim: &Claim) -> Option<DisruptionReason> {
     let is_marked =
         |marker| claim.status.conditions.is_true(claim.version.marker_condition(marker));
     if Notice::of(claim).is_some() {
@@ -71,8 +101,7 @@ pub(super) fn own_blocker(
     }
     let reason = due(view, claim).filter(|_| blockers::pause(view, claim).is_none())?;
     if let Some(why) = blockers::any(view, claim, node, reason, now) {
-        let advice =
-            "Remove the annotation or loosen the budget, or delete the claim to drain it now.";
+        let (_, advice) = keeper(view, claim, node, reason, &why, now);
         return Some(Blocker::new(
             "DisruptionBlocked",
             format!("it is {reason:?}, but {why}"),

@@ -13,11 +13,17 @@ use lifecycle_core::{
 };
 use serde::Serialize;
 
-use super::{Blocker, Inspector, claim, consolidation, disruption, optional, pod, pool, span};
+use super::{
+    Blocker, Inspector, claim, consolidation, disruption,
+    history::Known,
+    leases::paragraph,
+    nodes::{Row, is_shown_as},
+    optional, pod, pool, span,
+};
 use crate::{
     Error, Settings, clock,
     reconcilers::launch::liveness,
-    rules::{controls, limits::Usage, planned_pods},
+    rules::{controls, history, limits::Usage, planned_pods},
     runtime::{Scope, Snapshot, age, published, within},
 };
 
@@ -25,14 +31,23 @@ const MAX_BLOCKERS: usize = 10;
 const MAX_ENTRIES: usize = 25;
 
 /// Why an object is as it is. It prints as text and serializes as JSON.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct Explanation {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    warning: Option<String>,
     kind: String,
     name: String,
+    /// Whether only the history knows it.
+    #[serde(rename = "gone", skip_serializing_if = "std::ops::Not::not")]
+    is_gone: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    node: Option<Row>,
     /// The switches that are on for its pool, and a request for its replacement.
     controls: Vec<&'static str>,
     timeline: Vec<Entry>,
     blockers: Vec<Blocker>,
+    /// Why a node that nothing is wrong with is not removed.
+    stays: Vec<Blocker>,
     timeouts: Vec<Entry>,
     #[serde(skip)]
     now: Timestamp,
@@ -48,14 +63,25 @@ fn entry(time: Option<Timestamp>, what: impl AsRef<str>) -> Option<Entry> {
     Some(Entry { time: time?, what: one_line(what.as_ref(), 500) })
 }
 
-/// The objects that `name` may mean: `NAME`, or `KIND/NAME` with a kind as kubectl takes it.
+/// Reads `NAME`, or `KIND/NAME` with a kind as kubectl takes it.
+fn kind_and_name(text: &str) -> (String, &str) {
+    let (kind, name) = text.split_once('/').unwrap_or(("", text));
+    (kind.split('.').next().unwrap_or_default().to_lowercase(), name)
+}
+
+/// The objects that `name` may mean.
 fn find(view: &View, namespace: &str, name: &str) -> Vec<Object> {
-    let (kind, name) = name.split_once('/').unwrap_or(("", name));
-    let kind = kind.split('.').next().unwrap_or_default().to_lowercase();
+    let (kind, name) = kind_and_name(name);
     let keys = ApiVersion::ALL.iter().map(|version| Key::new(*version, name));
     let claims = keys.clone().filter_map(|key| view.claim(&key).cloned().map(Object::Claim));
     let pools = keys.filter_map(|key| view.pool(&key).cloned().map(Object::Pool));
-    let node = view.node(name).cloned().map(Object::Node);
+    let mut nodes = Vec::from_iter(view.node(name));
+    if nodes.is_empty() {
+        nodes.extend(
+            view.all::<Node>().filter(|it| is_shown_as(&it.meta.name, name)).take(MAX_BLOCKERS),
+        );
+    }
+    let node = nodes.into_iter().cloned().map(Object::Node);
     let pod = view.get::<Pod>(namespace, name).cloned().map(Object::Pod);
     let is_meant = |object: &Object| {
         let own = object.kind().resource_type();
@@ -84,21 +110,11 @@ impl Inspector {
                 _ => None,
             })
         };
-        let (api, own) =
-            (kube::Api::all(self.client.clone()), ListParams::default().labels(published::KEY));
-        let action = || "list leases.coordination.k8s.io".into();
-        let leases = match within(Settings::default().request_timeout, action, api.list(&own)).await
-        {
-            Err(error) if error.code() == Some(403) => {
-                tracing::warn!("{error}; the controllers' flags are taken to be the defaults");
-                Vec::new()
-            }
-            outcome => outcome?.items,
-        };
+        let leases = self.leases().await?.unwrap_or_default();
         Ok(published::decode(&leases, class.as_ref().map(|it| &*it.kind.kind)))
     }
 
-    /// Explains each cached claim, Node, pool and pod that `name` means, which may be none.
+    /// Explains each cached claim, Node, pool and pod that `name` means, or else a node that has gone.
     /// `settings` should be the [`running_settings`](Self::running_settings).
     pub async fn explain(
         &self,
@@ -121,7 +137,12 @@ impl Inspector {
             if needs_simulation(&self.cluster.view(), &object, settings) {
                 self.load_for_simulation().await?;
             }
-            explanations.push(Explanation::of(&self.cluster.view(), &object, &events, settings));
+            let (view, scope) = (&*self.cluster.view(), &Scope::default());
+            let at = Snapshot { view, settings, scope, now: clock::now() };
+            explanations.push(Explanation::of(at, &object, &events));
+        }
+        if explanations.is_empty() {
+            explanations.extend(Explanation::of_gone(&self.cluster.view(), name));
         }
         Ok(explanations)
     }
@@ -154,30 +175,55 @@ fn last_seen(event: &Event) -> Option<Timestamp> {
 }
 
 impl Explanation {
-    fn of(view: &View, object: &Object, events: &[Event], settings: &Settings) -> Self {
-        let (meta, now) = (object.meta(), clock::now());
+    /// Puts what [`Inspector::warning`] has said before the rest.
+    pub fn warn(&mut self, warning: Option<String>) {
+        self.warning = warning;
+    }
+
+    fn of_gone(view: &View, name: &str) -> Option<Self> {
+        let (kind, name) = kind_and_name(name);
+        let kinds = ["", "node", "claim", "nodeclaim", "machine"];
+        let is_meant = |it: &history::Entry| {
+            !it.claim.is_empty()
+                && (it.claim == name || !it.node.is_empty() && is_shown_as(&it.node, name))
+        };
+        let pools = view.pools().filter(|_| kinds.contains(&kind.trim_end_matches('s')));
+        let mut found: Vec<_> =
+            pools.flat_map(|it| Known::of(view, it).entries).filter(is_meant).collect();
+        found.sort_by_key(|it| it.time);
+        let last = found.last()?;
+        let (kind, name) =
+            if last.node.is_empty() { ("Claim", &last.claim) } else { ("Node", &last.node) };
+        let timeline = found.iter().filter_map(|it| entry(Some(it.time), it.describe())).collect();
+        let (kind, name, now) = (kind.into(), name.clone(), clock::now());
+        Some(Self { kind, name, is_gone: true, timeline, now, ..Self::default() })
+    }
+
+    pub(super) fn of(at: Snapshot<'_>, object: &Object, events: &[Event]) -> Self {
+        let (Snapshot { view, settings, now, .. }, meta) = (at, object.meta());
         let mut this = Self {
             kind: object.kind().resource_type().kind,
             name: meta.name.clone(),
             timeline: entry(meta.created, "created").into_iter().collect(),
-            controls: Vec::new(),
-            blockers: Vec::new(),
-            timeouts: Vec::new(),
             now,
+            ..Self::default()
         };
         let usage = || Usage::count(view, &Scope::default(), |_| None);
         match object {
-            Object::Claim(claim) => this.add_claim(view, claim, settings),
-            Object::Node(node) => this.add_node(view, node, settings),
+            Object::Claim(claim) => {
+                this.node = Row::of(at, Some(claim), view.nodes_of(claim).next().map(|it| &**it));
+                this.add_claim(view, claim, settings);
+            }
+            Object::Node(node) => {
+                this.node = Row::of(at, view.claim_of(node).map(|it| &**it), Some(node));
+                this.add_node(view, node, settings);
+            }
             Object::Pool(pool) => {
                 this.add_conditions(pool.status.conditions.as_slice());
                 this.controls = controls::of(view, pool);
                 this.blockers = pool::blockers(view, pool, &usage(), now);
             }
-            Object::Pod(pod) => {
-                let at = Snapshot { view, settings, scope: &Scope::default(), now };
-                this.blockers = pod::blockers(at, pod, events);
-            }
+            Object::Pod(pod) => this.blockers = pod::blockers(at, pod, events),
             _ => {
                 this.add_conditions(optional::conditions(object));
                 this.blockers.extend(optional::blocker(object));
@@ -205,6 +251,9 @@ impl Explanation {
     }
 
     fn add_claim(&mut self, view: &View, claim: &Claim, settings: &Settings) {
+        let launch = history::Entry::launch(claim)
+            .filter(|_| claim.meta.annotations.contains(keys::LAUNCH_REASON));
+        self.timeline.extend(launch.and_then(|it| entry(Some(it.time), it.describe())));
         self.add_conditions(claim.status.conditions.as_slice());
         let id_mismatch =
             claim::id_mismatch(view, claim).filter(|_| view.nodes_of(claim).next().is_none());
@@ -223,11 +272,14 @@ impl Explanation {
                 .then_some("replace"),
         );
         self.blockers.extend(unused(view, claim));
-        self.blockers.extend(optional::kept_empty(view, claim));
+        self.stays.extend(optional::kept_empty(view, claim));
         disruption::add_pool_blockers(view, claim, self.now, &mut self.blockers);
-        if self.blockers.is_empty() {
+        if disruption::due(view, claim).is_none() {
+            self.stays.extend(self.blockers.extract_if(.., |it| it.reason == "Paused"));
+        }
+        if self.blockers.is_empty() && self.stays.is_empty() {
             let at = Snapshot { view, settings, scope: &Scope::default(), now: self.now };
-            self.blockers = consolidation::blockers(at, claim);
+            self.stays = consolidation::blockers(at, claim);
         }
         let after = |start: Option<Timestamp>, period| start?.checked_add(period).ok();
         if let Some(liveness::Timeout { stage, started, limit }) =
@@ -265,14 +317,13 @@ impl Explanation {
             self.blockers = claim::draining(view, node, self.now);
             self.blockers.push(claim::finalizers(&node.meta));
         } else {
-            let unclaimed = Blocker::new(
-                "NoClaim",
-                "no claim has its provider ID",
-                "Nothing, unless Joiner should manage it.",
-            );
-            self.blockers.push(
-                claim::intended_for(view, node).map_or(unclaimed, |it| claim::mismatch(node, it)),
-            );
+            let advice = "Nothing, unless Joiner should manage it.";
+            match claim::intended_for(view, node) {
+                Some(it) => self.blockers.push(claim::mismatch(node, it)),
+                None => {
+                    self.stays.push(Blocker::new("NoClaim", "no claim has its provider ID", advice))
+                }
+            }
         }
     }
 }
@@ -286,22 +337,31 @@ impl fmt::Display for Explanation {
             };
             writeln!(f, "  {time:.0}  {distance:>10}  {what}")
         };
+        f.write_str(&paragraph(self.warning.as_deref()))?;
         writeln!(f, "{} {}", self.kind, one_line(&self.name, 300))?;
+        if let Some(node) = &self.node {
+            f.write_str(&node.facts(self.now, self.blockers.is_empty() && self.stays.is_empty()))?;
+        }
         if !self.controls.is_empty() {
             writeln!(f, "Controls: {}", self.controls.join(", "))?;
         }
         writeln!(f, "\nTimeline")?;
         self.timeline.iter().try_for_each(|entry| line(f, entry))?;
-        writeln!(
-            f,
-            "\n{}",
-            if self.blockers.is_empty() { "Nothing blocks it." } else { "Blocked by" }
-        )?;
-        for Blocker { reason, message, advice } in self.blockers.iter().take(MAX_BLOCKERS) {
-            writeln!(f, "  {reason}: {message}\n    What to do: {advice}")?;
+        if self.is_gone {
+            writeln!(f, "\nIt is gone.")?;
+        } else if self.blockers.is_empty() {
+            let other = if self.warning.is_some() { " else" } else { "" };
+            writeln!(f, "\nNothing{other} blocks it.")?;
         }
-        if self.blockers.len() > MAX_BLOCKERS {
-            writeln!(f, "  and {} more", self.blockers.len() - MAX_BLOCKERS)?;
+        let sections = [("Blocked by", &self.blockers), ("Why it stays", &self.stays)];
+        for (title, all) in sections.into_iter().filter(|(_, all)| !all.is_empty()) {
+            writeln!(f, "\n{title}")?;
+            for Blocker { reason, message, advice } in all.iter().take(MAX_BLOCKERS) {
+                writeln!(f, "  {reason}: {message}\n    What to do: {advice}")?;
+            }
+            if all.len() > MAX_BLOCKERS {
+                writeln!(f, "  and {} more", all.len() - MAX_BLOCKERS)?;
+            }
         }
         if !self.timeouts.is_empty() {
             writeln!(f, "\nTimeouts")?;

@@ -1,4 +1,4 @@
-//! What `joiner status`, `joiner explain` and `joiner plan --cluster` show.
+//! What `joiner status`, `joiner explain`, `joiner history` and `joiner plan --cluster` show.
 //! It only reads, and it asks the functions that
 //! the controllers decide with.
 
@@ -8,7 +8,10 @@ mod consolidation;
 mod disruption;
 mod edit;
 mod explain;
+mod history;
 mod kinds;
+mod leases;
+mod nodes;
 mod optional;
 mod pod;
 mod pool;
@@ -16,7 +19,7 @@ mod savings;
 mod screen;
 mod status;
 
-use std::time::Duration;
+use std::{sync::atomic::AtomicBool, time::Duration};
 
 use cluster_state::{Cluster, Kind, Timeouts, Watches};
 use futures::{FutureExt, future::select_all};
@@ -28,6 +31,9 @@ pub use self::{
     cluster_copy::{ClusterCopy, assumed_pool},
     edit::{Edit, EditPreview, EditedPool, Fleet, Hold, Replaced},
     explain::Explanation,
+    history::History,
+    leases::Report,
+    nodes::Nodes,
     pool::{pool_mistakes, requires_undefined_label},
     savings::{Held, Launch, PlannedMove, Savings, Size},
     screen::Screen,
@@ -80,6 +86,8 @@ pub struct Inspector {
     cluster: Cluster,
     watches: Watches,
     kinds: Vec<Kind>,
+    /// Whether the user has been told that they may not list Leases.
+    has_warned: AtomicBool,
 }
 
 impl Inspector {
@@ -92,7 +100,7 @@ impl Inspector {
         kinds.retain(|it| !WORKLOAD_KINDS.contains(it));
         let cluster = Cluster::new(kinds.iter().copied());
         let watches = Watches::new(client.clone(), cluster.clone(), timeouts, None);
-        Ok(Self { client, cluster, watches, kinds })
+        Ok(Self { client, cluster, watches, kinds, has_warned: false.into() })
     }
 
     /// The cache.

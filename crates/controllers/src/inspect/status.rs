@@ -22,7 +22,7 @@ use crate::{
     runtime::{Scope, age},
 };
 
-const WIDTH: usize = 100;
+pub(super) const WIDTH: usize = 100;
 const MAX_ROWS: usize = 15;
 const MAX_MESSAGE_LINES: usize = 3;
 /// Every claim passes through these while it starts or terminates, so they are reported only if they last.
@@ -202,7 +202,7 @@ impl PoolUse {
 }
 
 /// A plus sign says that some nodes have no known price.
-fn price(sum: f64, unpriced_nodes: usize) -> String {
+pub(super) fn price(sum: f64, unpriced_nodes: usize) -> String {
     format!("{sum:.4}{}", if unpriced_nodes > 0 { "+" } else { "" })
 }
 
@@ -232,18 +232,24 @@ impl Status {
     }
 }
 
-fn cut(text: &str, columns: usize) -> String {
+pub(super) fn cut(text: &str, columns: usize) -> String {
     console::truncate_str(&one_line(text, 1000), columns, "...").into()
 }
 
-fn table(f: &mut fmt::Formatter<'_>, header: &str, rows: Vec<Vec<String>>) -> fmt::Result {
+/// The header, whose cells are parted by tabs, and the rows, in columns.
+pub(super) fn aligned(header: &str, rows: &[Vec<String>]) -> Result<Vec<String>, fmt::Error> {
     let mut aligned = tabwriter::TabWriter::new(Vec::new()).padding(2);
     let cells =
         |row: &Vec<String>| row.iter().map(|it| one_line(it, 1000)).collect::<Vec<_>>().join("\t");
-    let lines: Vec<_> = rows.iter().take(MAX_ROWS).map(cells).collect();
+    let lines: Vec<_> = rows.iter().map(cells).collect();
     write!(aligned, "{header}\n{}", lines.join("\n")).map_err(|_| fmt::Error)?;
-    for line in String::from_utf8_lossy(&aligned.into_inner().map_err(|_| fmt::Error)?).lines() {
-        writeln!(f, "{}", cut(line.trim_end(), WIDTH))?;
+    let text = aligned.into_inner().map_err(|_| fmt::Error)?;
+    Ok(String::from_utf8_lossy(&text).lines().map(|it| it.trim_end().into()).collect())
+}
+
+fn table(f: &mut fmt::Formatter<'_>, header: &str, rows: Vec<Vec<String>>) -> fmt::Result {
+    for line in aligned(header, &rows[..rows.len().min(MAX_ROWS)])? {
+        writeln!(f, "{}", cut(&line, WIDTH))?;
     }
     if rows.len() > MAX_ROWS {
         writeln!(f, "and {} more; -o json has them all", rows.len() - MAX_ROWS)?;
@@ -252,7 +258,7 @@ fn table(f: &mut fmt::Formatter<'_>, header: &str, rows: Vec<Vec<String>>) -> fm
 }
 
 /// Breaks a message between words, so that the names in it stay whole.
-fn wrap(message: &str, columns: usize) -> Vec<String> {
+pub(super) fn wrap(message: &str, columns: usize) -> Vec<String> {
     let mut lines: Vec<String> = Vec::new();
     for word in message.split(' ') {
         let (width, is_last) = (console::measure_text_width, lines.len() == MAX_MESSAGE_LINES);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use cluster_state::View;
-use lifecycle_api::{Catalogue, Claim, Pool, keys};
+use lifecycle_api::{Catalogue, Claim, Node, OfferingId, Pool, keys};
 use lifecycle_core::Resources;
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +32,10 @@ impl StoredBill {
         BILL.of_pool(view, pool).ok().unwrap_or_default()
     }
 
+    pub(crate) fn price(&self, offering: &OfferingId) -> Option<f64> {
+        self.prices.get(&offering.to_string()).copied()
+    }
+
     /// An offering that `catalogue` does not list keeps its last price.
     pub(crate) fn updated(
         view: &View,
@@ -44,8 +48,7 @@ impl StoredBill {
             view.claims_in(&pool.key()).filter_map(|it| Some((offering_of(it)?, it))).collect();
         let prices = used.into_iter().filter_map(|(offering, claim)| {
             let listed = catalogue.and_then(|it| consolidation::price(it, &claim.meta.labels));
-            // JSON keeps this many digits exactly, so an unchanged price is never written again.
-            let price = listed.map(|it| (it * 1e9).round() / 1e9).or(known.get(&offering).copied());
+            let price = listed.map(rounded).or(known.get(&offering).copied());
             Some((offering, price?))
         });
         for (reason, count) in more {
@@ -54,6 +57,26 @@ impl StoredBill {
         }
         Self { prices: prices.take(MAX_PRICES).collect(), removed }
     }
+}
+
+/// JSON keeps this many digits exactly, so an unchanged price is never written again.
+pub(crate) fn rounded(price: f64) -> f64 {
+    (price * 1e9).round() / 1e9
+}
+
+/// The share of the Nodes' allocatable CPU and memory that pods request, from 0 to 1.
+pub(crate) fn requested<'a>(
+    view: &View,
+    nodes: impl IntoIterator<Item = &'a Node>,
+) -> BTreeMap<&'static str, f64> {
+    let (mut allocatable, mut requests) = (Resources::new(), Resources::new());
+    for node in nodes {
+        allocatable.add(&node.allocatable);
+        let running = view.pods_on(&node.meta.name).filter(|pod| !pod.is_finished());
+        running.for_each(|pod| requests.add(&pod.spec.requests));
+    }
+    let names = ["cpu", "memory"].into_iter().filter(|it| !allocatable.amount(it).is_zero());
+    names.map(|it| (it, requests.amount(it).as_f64() / allocatable.amount(it).as_f64())).collect()
 }
 
 fn offering_of(claim: &Claim) -> Option<String> {
@@ -67,7 +90,7 @@ pub(crate) struct Bill {
     pub(crate) price_per_hour: f64,
     /// How many of those have no known price.
     pub(crate) unpriced_nodes: usize,
-    /// The share of its Nodes' allocatable CPU and memory that pods request, from 0 to 1.
+    /// As [`requested`] gives it for its Nodes.
     pub(crate) requested: BTreeMap<&'static str, f64>,
     pub(crate) removed: Removals,
 }
@@ -76,23 +99,15 @@ impl Bill {
     pub(crate) fn of(view: &View, pool: &Pool) -> Self {
         let StoredBill { prices, removed } = StoredBill::of(view, pool);
         let mut bill = Self { removed, ..Self::default() };
-        let (mut allocatable, mut requests) = (Resources::new(), Resources::new());
         for claim in view.claims_in(&pool.key()) {
             match offering_of(claim).map(|it| prices.get(&it)) {
                 Some(Some(price)) => bill.price_per_hour += price,
                 Some(None) => bill.unpriced_nodes += 1,
                 None => {}
             }
-            for node in view.nodes_of(claim) {
-                allocatable.add(&node.allocatable);
-                let running = view.pods_on(&node.meta.name).filter(|pod| !pod.is_finished());
-                running.for_each(|pod| requests.add(&pod.spec.requests));
-            }
         }
-        for name in ["cpu", "memory"].into_iter().filter(|it| !allocatable.amount(it).is_zero()) {
-            bill.requested
-                .insert(name, requests.amount(name).as_f64() / allocatable.amount(name).as_f64());
-        }
+        let nodes = view.claims_in(&pool.key()).flat_map(|it| view.nodes_of(it));
+        bill.requested = requested(view, nodes.map(|it| &**it));
         bill
     }
 }

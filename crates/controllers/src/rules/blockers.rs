@@ -104,7 +104,7 @@ pub(crate) fn protection<'a>(
 }
 
 /// The pod disruption budget that would refuse an eviction from `node` now.
-fn pod_budget(
+pub(crate) fn pod_budget(
     view: &View,
     claim: &Claim,
     node: &Node,

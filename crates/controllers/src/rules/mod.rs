@@ -13,6 +13,7 @@ pub(crate) mod delete_first;
 pub(crate) mod delete_reason;
 pub(crate) mod drain;
 pub(crate) mod generations;
+pub(crate) mod history;
 pub(crate) mod hooks;
 pub(crate) mod interruption;
 pub(crate) mod launch;

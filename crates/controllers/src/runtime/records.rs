@@ -29,6 +29,17 @@ impl Context {
         record: &Record<T>,
         value: Option<T>,
     ) -> Result<(), Error> {
+        self.set_record(key, record, value)?;
+        self.save_records(key).await
+    }
+
+    /// Like [`store`](Self::store), but leaves the write to the caller, so that records can share one.
+    pub(crate) fn set_record<T: Serialize + DeserializeOwned>(
+        &self,
+        key: &Key,
+        record: &Record<T>,
+        value: Option<T>,
+    ) -> Result<(), Error> {
         let Some(pool) = self.cluster.view().pool(key).cloned() else { return Ok(()) };
         let text = value.map(|it| json!(it).to_string());
         if text.as_ref().is_some_and(|it| it.len() > store::MAX_BYTES) {
@@ -37,7 +48,7 @@ impl Context {
         if store::text(&self.cluster.view(), &pool, record.key) != text.as_deref() {
             self.cluster.edit_unsaved(&pool.meta.uid, |all| drop(all.insert(record.key, text)));
         }
-        self.save_records(key).await
+        Ok(())
     }
 
     /// Writes the pool's unsaved records, and imports those that are still in its annotations.

@@ -41,7 +41,8 @@ fn usage(page: &mut Page, context: &Context, view: &View) {
     }
 }
 
-const STAGES: [&str; 5] = ["launching", "registering", "initializing", "ready", "terminating"];
+const STAGES: [&str; 6] =
+    ["launching", "registering", "initializing", "ready", "not_ready", "terminating"];
 
 /// How many objects share some labels, and since when the first of them has.
 #[derive(Default)]
@@ -57,12 +58,17 @@ impl Group {
     }
 }
 
-fn stage_of(claim: &Claim) -> (&'static str, Option<Timestamp>) {
+fn stage_of(view: &View, claim: &Claim) -> (&'static str, Option<Timestamp>) {
     let stages = [Stage::Launched, Stage::Registered, Stage::Initialized];
+    let initialized = claim.reached_at(Stage::Initialized);
     match stages.into_iter().find(|stage| !claim.has_reached(*stage)) {
         _ if claim.meta.is_deleting() => ("terminating", claim.meta.deleted),
         Some(next) => work_towards(claim, next),
-        None => ("ready", claim.reached_at(Stage::Initialized)),
+        None if view.nodes_of(claim).any(|node| node.may_be_ready()) => ("ready", initialized),
+        None => {
+            let since = view.nodes_of(claim).find_map(|node| node.condition("Ready")?.since);
+            ("not_ready", since.or(initialized))
+        }
     }
 }
 
@@ -73,7 +79,7 @@ fn stages(page: &mut Page, context: &Context, view: &View) {
     }
     let mut nodes = view.all::<Node>().count();
     for claim in view.claims().filter(|claim| context.scope.owns_claim(view, claim)) {
-        let (stage, since) = stage_of(claim);
+        let (stage, since) = stage_of(view, claim);
         groups.entry([claim.pool_name().unwrap_or_default(), stage]).or_default().add(since);
         nodes += usize::from(stage == "registering" && view.nodes_of(claim).next().is_none());
     }
@@ -118,5 +124,29 @@ fn by_condition<'a, T: Conditioned + 'a>(
     }
     for (labels, group) in deleting {
         page.put(&deletion_age, &labels, seconds_since(group.since));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn an_initialized_claim_is_ready_only_while_its_node_is() {
+        for (status, expected) in [
+            (Some("True"), ("ready", 60)),
+            (Some("False"), ("not_ready", 5)),
+            (Some("Unknown"), ("not_ready", 5)),
+            (None, ("not_ready", 60)),
+        ] {
+            let ready = |it| json!({"status": {"conditions": [condition("Ready", it, 5)]}});
+            let fixture = Fixture::new(status.map(|it| node("a", ready(it))));
+            fixture.put(claim_at(Stage::Initialized, "a", json!({})));
+            let found = stage_of(&fixture.cluster.view(), &fixture.claim("a"));
+            assert_eq!(found, (expected.0, Some(ago(expected.1))));
+        }
     }
 }

@@ -58,7 +58,8 @@ pub(super) fn writes(
             let avoid = backoffs.get(&it.pool_key()).into_iter().flat_map(|it| &it.avoid);
             let claim = admit(at, supply, &mut after, it)
                 .map_err(|why| format!("pool {}: {why}", it.pool))?;
-            Ok(NewClaim::new(claim, [], avoid, Some(DisruptionReason::Underutilized)))
+            let new = NewClaim::new(claim, [], avoid, Some(DisruptionReason::Underutilized));
+            Ok(new.because("Underutilized", []))
         });
         match claims.collect::<Result<Vec<_>, String>>() {
             Ok(claims) => {

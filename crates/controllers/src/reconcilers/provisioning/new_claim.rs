@@ -2,11 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use lifecycle_api::{Claim, DisruptionReason, OfferingId, Pool, keys};
+use lifecycle_api::{Claim, DisruptionReason, OfferingId, Pod, Pool, keys};
 use lifecycle_core::{RequirementSpec, Requirements, Resources};
 use serde_json::json;
 
-use crate::rules::{planned_pods, template_metadata};
+use crate::rules::{
+    history::{Cause, LAUNCH_REASON},
+    planned_pods, template_metadata,
+};
 
 #[derive(Clone)]
 pub(super) struct NewClaim {
@@ -46,6 +49,17 @@ impl NewClaim {
             claim.meta.annotations.set(keys::AVOID_OFFERINGS, json!(avoid).to_string());
         }
         Self { claim, replaces }
+    }
+
+    /// Notes on the claim what the history shows of its launch. A replacement has its node's reason.
+    pub(super) fn because<'a>(
+        mut self,
+        reason: &str,
+        pods: impl IntoIterator<Item = &'a Pod>,
+    ) -> Self {
+        let reason = self.replaces.map_or(reason.into(), |it| format!("{it:?}"));
+        LAUNCH_REASON.set(&mut self.claim.meta, Some(&Cause::new(reason, pods)));
+        self
     }
 }
 

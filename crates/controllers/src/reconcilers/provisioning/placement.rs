@@ -91,12 +91,13 @@ pub(super) fn place(
         let old = leaves.and_then(|key| awaiting_plan.iter().find(|claim| claim.key() == *key));
         let key = claim.key();
         node.pods.iter().for_each(|pod| assign(*pod, id_of(&key), Some(key.clone()), false));
-        writes.create.push(NewClaim::new(
+        let new = NewClaim::new(
             claim,
-            planned.map(|(pod, _)| planned_pods::id_of(pod)),
+            planned.clone().map(|(pod, _)| planned_pods::id_of(pod)),
             seen.backoffs.get(&node.pool).into_iter().flat_map(|it| &it.avoid),
             old.and_then(|it| Some(it.disruption()?.reason)),
-        ));
+        );
+        writes.create.push(new.because("PendingPods", planned.map(|(pod, _)| &**pod)));
     }
     let mut nominated = BTreeMap::new();
     for placement in &plan.placements {

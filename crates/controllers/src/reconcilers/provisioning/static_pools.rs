@@ -161,7 +161,8 @@ pub(super) fn writes(
         let avoid = failed.chain(&supply.set_aside).take(MAX_AVOIDED);
         let mut create = |name, replaces| {
             let claim = claim_of(pool, name, &requirements, Resources::new());
-            writes.create.push(NewClaim::new(claim, [], avoid.clone(), replaces));
+            let new = NewClaim::new(claim, [], avoid.clone(), replaces);
+            writes.create.push(new.because("Replicas", []));
         };
         (0..missing.min(room)).for_each(|_| create(generate_name(pool, names), None));
         room = room.saturating_sub(missing);

@@ -122,7 +122,7 @@ catalogue! {
     }
     "counter" {
         CLAIMS: Gauge "joiner_claims" [pool stage]
-            "Claims by stage: launching, registering, initializing, ready or terminating.";
+            "Claims by stage: launching, registering, initializing, ready, not_ready (its Node is no longer Ready) or terminating.";
         OLDEST_CLAIM: Gauge "joiner_claims_oldest_seconds" [pool stage]
             "The longest time that any claim has now been in the stage.";
         NODE_COUNT: Gauge "karpenter_cluster_state_node_count" []

@@ -55,7 +55,8 @@ fn matters(change: &Change) -> bool {
     }
     fn of_state(it: &PoolState) -> impl PartialEq {
         let records = it.spec.records.iter().flat_map(|it| it.iter());
-        (it.spec.paused, records.filter(|(key, _)| *key != keys::BILL).collect::<Vec<_>>())
+        let records = records.filter(|(key, _)| ![keys::BILL, keys::HISTORY].contains(key));
+        (it.spec.paused, records.collect::<Vec<_>>())
     }
     match (&change.before, &change.after) {
         (Some(Object::Pod(old)), Some(Object::Pod(new))) => of_pod(old) != of_pod(new),

@@ -105,7 +105,8 @@ pub(super) fn changes(
         store_room(&mut claim.meta, room);
         let served = plan.buffer_demands.iter().filter(|it| room.contains_key(&it.path));
         let avoid = backoffs.get(&node.pool).into_iter().flat_map(|it| &it.avoid);
-        changes.create.push(NewClaim::new(claim, served.map(|it| it.id.as_str()), avoid, None));
+        let new = NewClaim::new(claim, served.map(|it| it.id.as_str()), avoid, None);
+        changes.create.push(new.because("CapacityBuffer", []));
     }
     let statuses = buffers(at).into_iter().filter_map(|buffer| {
         Some((buffer.clone(), status(at, buffer, known.get(&key_of(buffer))?, plan)))

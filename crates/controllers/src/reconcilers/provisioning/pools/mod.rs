@@ -141,7 +141,7 @@ impl<'a> Pools<'a> {
         if let Some((stored, wanted)) = found {
             api.update_pool_status(&stored, &wanted).await?;
         }
-        self.billing.store(self.context, &key).await?;
+        self.billing.store(self.context, &self.cloud.info.repair_policies, &key).await?;
         learnt.map(|()| Requeue::After(REFRESH))
     }
 

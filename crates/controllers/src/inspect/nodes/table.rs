@@ -1,0 +1,199 @@
+//! Lays the nodes out in 100 columns.
+
+use std::{collections::BTreeMap, fmt};
+
+use console::{Alignment, Style, measure_text_width, pad_str};
+use jiff::Timestamp;
+use lifecycle_core::text::one_line;
+
+use super::{
+    super::{
+        span,
+        status::{WIDTH, cut, price, wrap},
+    },
+    Nodes, Row,
+    state::Level,
+};
+use crate::{
+    hash::{HashMap, HashSet},
+    runtime::age,
+};
+
+const HEADER: [&str; 9] =
+    ["NODE", "TYPE", "ZONE", "CAPACITY", "PRICE/H", "CPU", "MEMORY", "AGE", "STATE"];
+const NAME: usize = 0;
+const AGE: usize = 7;
+/// The columns that give way if the table is too wide, in that order, with the widths that they keep.
+const SHRINKING: [(usize, usize); 5] = [(2, 4), (3, 9), (1, 12), (NAME, 12), (8, 12)];
+const BAR: usize = 5;
+
+fn host(name: &str) -> &str {
+    name.split('.').next().unwrap_or(name)
+}
+
+/// Whether the table could show the node `name` as `shown`.
+pub(in super::super) fn is_shown_as(name: &str, shown: &str) -> bool {
+    let end = shown.strip_prefix('…').filter(|it| !it.is_empty());
+    [name, host(name)].iter().any(|it| *it == shown || end.is_some_and(|end| it.ends_with(end)))
+}
+
+/// Keeps the end, which is where the names of nodes and zones differ.
+fn shorten(text: &str, width: usize) -> String {
+    let fits = |at: &usize| measure_text_width(&text[*at..]) < width;
+    match measure_text_width(text) > width {
+        true => format!(
+            "…{}",
+            text.char_indices().map(|it| it.0).find(fits).map_or("", |at| &text[at..])
+        ),
+        false => text.into(),
+    }
+}
+
+fn bar(share: f64) -> String {
+    let filled = ((share * BAR as f64).round() as usize).min(BAR);
+    let percent = (share * 100.0).min(999.0);
+    format!("{}{} {percent:2.0}%", "█".repeat(filled), "░".repeat(BAR - filled))
+}
+
+impl Row {
+    fn cells(&self, now: Timestamp) -> [String; 9] {
+        let age = self.created.map(|it| span(age(it, now)));
+        let largest_unit = |it: String| it.split_inclusive(char::is_alphabetic).take(1).collect();
+        let cells = [
+            Some(self.name.clone()),
+            self.instance_type.clone(),
+            self.zone.clone(),
+            self.capacity_type.clone(),
+            self.price_per_hour.map(|it| price(it, 0)),
+            self.requested.get("cpu").copied().map(bar),
+            self.requested.get("memory").copied().map(bar),
+            age.map(largest_unit),
+            Some(self.state.word.clone()),
+        ];
+        cells.map(|it| one_line(it.as_deref().filter(|it| !it.is_empty()).unwrap_or("-"), 300))
+    }
+
+    /// The same facts for `explain`, one on each line.
+    pub(in super::super) fn facts(&self, now: Timestamp, has_message: bool) -> String {
+        let [_, kind, zone, capacity, price, cpu, memory, age, mut state] = self.cells(now);
+        if has_message {
+            state += &format!(" ({})", self.state.message);
+        }
+        let pool = self.pool.as_ref().map(|it| format!("  Pool       {}\n", one_line(it, 300)));
+        format!(
+            "{}  Machine    {kind}, {capacity}, in {zone}\n  Price/h    {price}\n  Requested  CPU {cpu}, memory {memory}, by {} pods\n  Age        {age}\n  State      {state}\n",
+            pool.unwrap_or_default(),
+            self.pods
+        )
+    }
+
+    /// It stays the same when a claim gets its Node.
+    fn id(&self) -> (bool, &str) {
+        (self.claim.is_some(), self.claim.as_ref().unwrap_or(&self.name))
+    }
+}
+
+/// The header, and a line for each row.
+fn lines(rows: &[&Row], now: Timestamp, has_color: bool) -> Vec<String> {
+    let mut cells = vec![HEADER.map(String::from)];
+    cells.extend(rows.iter().map(|it| it.cells(now)));
+    let measure = |cells: &[[String; 9]]| -> [usize; 9] {
+        std::array::from_fn(|i| {
+            cells.iter().map(|it| measure_text_width(&it[i])).max().unwrap_or(0)
+        })
+    };
+    let total = |widths: &[usize; 9], gap: usize| widths.iter().sum::<usize>() + 8 * gap;
+    let hosts: HashSet<_> = rows.iter().map(|it| host(&it.name)).collect();
+    if total(&measure(&cells), 2) > WIDTH && hosts.len() == rows.len() {
+        cells.iter_mut().for_each(|it| it[NAME] = host(&it[NAME]).into());
+    }
+    let mut widths = measure(&cells);
+    let gap = if total(&widths, 2) > WIDTH { 1 } else { 2 };
+    for (column, least) in SHRINKING {
+        let excess = total(&widths, gap).saturating_sub(WIDTH);
+        widths[column] -= excess.min(widths[column].saturating_sub(least));
+    }
+    let levels = [None].into_iter().chain(rows.iter().map(|it| Some(it.state.level)));
+    let line = |(cells, level): (&[String; 9], Option<Level>)| {
+        let style = |column| match (column, level) {
+            (5 | 6, Some(_)) => Style::new().cyan(),
+            (8, Some(Level::Trouble)) => Style::new().red(),
+            (8, Some(Level::Changing)) => Style::new().yellow(),
+            _ => Style::new(),
+        };
+        let cell = |column: usize| {
+            let text = shorten(&cells[column], widths[column]);
+            let text = style(column).force_styling(has_color).apply_to(text).to_string();
+            pad_str(&text, widths[column] + gap, Alignment::Left, None).into_owned()
+        };
+        (0..HEADER.len()).map(cell).collect::<String>().trim_end().to_owned()
+    };
+    cells.iter().zip(levels).map(line).collect()
+}
+
+impl Nodes {
+    /// The table and its summary. If that is more than `height` lines, the last rows are left out.
+    pub(in super::super) fn text(&self, height: usize, has_color: bool) -> String {
+        if self.nodes.is_empty() {
+            return "There is no node.\n".into();
+        }
+        let mut table = lines(&Vec::from_iter(&self.nodes), self.now, has_color);
+        let mut summary = self.summary();
+        summary.truncate(height.saturating_sub(table.len()).max(height / 2));
+        let room = (height - summary.len()).max(2);
+        if table.len() > room {
+            let more = table.drain(room - 1..).count();
+            table.push(format!("and {more} more; without --watch it lists them all"));
+        }
+        table.iter().chain(&summary).flat_map(|line| [line, "\n"]).collect()
+    }
+
+    /// The fleet's price, and each state with its count and one node's message.
+    fn summary(&self) -> Vec<String> {
+        let mut states = BTreeMap::new();
+        for row in &self.nodes {
+            states.entry((row.state.level, &row.state.word)).or_insert((0, row)).0 += 1;
+        }
+        let sum = self.nodes.iter().filter_map(|it| it.price_per_hour).fold(0.0, |a, b| a + b);
+        let unpriced = self.nodes.iter().filter(|it| it.price_per_hour.is_none()).count();
+        let total = format!("{:<5} in all, at {} per hour", self.nodes.len(), price(sum, unpriced));
+        let mut lines = vec![String::new(), total];
+        for ((_, word), (count, Row { name, state, .. })) in states {
+            let text = wrap(&format!("{word}, such as {name}: {}", state.message), WIDTH - 6);
+            let counts = [count.to_string()].into_iter().chain(std::iter::repeat(String::new()));
+            lines.extend(
+                counts.zip(text).map(|(count, it)| cut(&format!("{count:<5} {it}"), WIDTH)),
+            );
+        }
+        lines
+    }
+
+    /// The rows that differ from those in `before` in more than their age, and those that are gone.
+    pub(in super::super) fn changes(&self, before: &Self) -> String {
+        let facts = |row: &Row| {
+            let mut cells = row.cells(self.now);
+            cells[AGE].clear();
+            cells
+        };
+        let mut old: HashMap<_, _> = before.nodes.iter().map(|it| (it.id(), it)).collect();
+        let mut is_new: Vec<_> = self
+            .nodes
+            .iter()
+            .map(|it| old.remove(&it.id()).map(facts) != Some(facts(it)))
+            .collect();
+        let gone = before.nodes.iter().filter(|it| old.contains_key(&it.id()));
+        let gone: Vec<_> =
+            gone.map(|it| Row { state: Level::Changing.state("Gone", ""), ..it.clone() }).collect();
+        is_new.extend(gone.iter().map(|_| true));
+        let table = lines(&Vec::from_iter(self.nodes.iter().chain(&gone)), self.now, false);
+        let changed = table.iter().skip(1).zip(is_new).filter(|(_, is_new)| *is_new);
+        changed.flat_map(|(line, _)| [line, "\n"]).collect()
+    }
+}
+
+/// It has colours if standard output is a terminal, and `NO_COLOR` is not set.
+impl fmt::Display for Nodes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text(usize::MAX, super::super::screen::has_color()))
+    }
+}
