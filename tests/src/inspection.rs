@@ -183,11 +183,13 @@ async fn the_history_costs_no_write_for_a_launch_and_none_of_its_own_for_a_remov
         tokio::time::sleep(Duration::from_mins(1)).await;
         site.requests(|it| it.is_write() && it.resource == "poolstates")
     };
-    // The first node puts its price on the bill.
-    let (first, _) = site.machine("first", json!({})).await;
+    // The first node of an offering puts its price on the bill.
+    let zone =
+        json!({"spec": {"requirements": [one_of("topology.kubernetes.io/zone", &["zone-a"])]}});
+    let (first, _) = site.machine("first", zone.clone()).await;
     let before = writes().await.len();
     for index in 0..5 {
-        site.machine(&index.to_string(), json!({})).await;
+        site.machine(&index.to_string(), zone.clone()).await;
         assert_eq!((writes().await.len(), history(&site).await.len()), (before, index + 2));
     }
     site.delete("nodeclaims", &first).await;
@@ -222,7 +224,7 @@ async fn a_fleets_nodes_and_history_are_shown_and_a_killed_joiner_is_reported_fi
     };
     shows("joiner status --nodes", "NODE ", &[&node, "spot", "0.0380", "████░ 75%"]).await;
     shows(&format!("joiner explain {node}"), "Node ", &["spot", "0.0380", "████░ 75%"]).await;
-    until("the watch to show it", async || watch.log().contains(&node)).await;
+    until("the watch to show it", async || watch.log().contains("████░ 75%")).await;
 
     world.delete("deployments", "web").await;
     world.wait_none("pods").await;

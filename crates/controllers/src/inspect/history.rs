@@ -25,6 +25,8 @@ pub struct History {
     /// What is missing from the entries.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     gaps: Vec<String>,
+    #[serde(skip)]
+    has_several_pools: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -107,6 +109,7 @@ impl History {
             return None;
         }
         pools.sort_by_key(|it| it.key());
+        let has_several_pools = pools.len() > 1;
         let (mut entries, mut gaps, mut price) = (Vec::new(), Vec::new(), 0.0);
         for pool in pools {
             let (known, pool) = (Known::of(view, pool), &pool.meta.name);
@@ -127,7 +130,7 @@ impl History {
             line.price_per_hour = rounded(price).max(0.0) + 0.0;
             price -= line.entry.change().unwrap_or(0.0);
         }
-        Some(Self { since, entries, gaps })
+        Some(Self { since, entries, gaps, has_several_pools })
     }
 
     fn count(&self, action: Action) -> usize {
@@ -163,8 +166,13 @@ impl fmt::Display for History {
         let since = self.since;
         if let Some((first, last)) = self.entries.first().zip(self.entries.last()) {
             let header = "TIME (UTC)\tPOOL\tEVENT\tNODE\tMACHINE\tREASON\tCHANGE\tPRICE/H\tPODS";
-            let rows: Vec<_> = self.entries.iter().map(Line::row).collect();
-            aligned(header, &rows)?.iter().try_for_each(|line| writeln!(f, "{line}"))?;
+            let mut rows: Vec<_> = self.entries.iter().map(Line::row).collect();
+            let mut header = header.to_owned();
+            if !self.has_several_pools {
+                header = header.replace("POOL\t", "");
+                rows.iter_mut().for_each(|row| drop(row.remove(1)));
+            }
+            aligned(&header, &rows)?.iter().try_for_each(|line| writeln!(f, "{line}"))?;
             let (launched, removed) = (self.count(Action::Launched), self.count(Action::Removed));
             let before = rounded(first.price_per_hour - first.entry.change().unwrap_or(0.0));
             writeln!(f, "\nNodes  {launched} launched and {removed} removed since {since:.0}")?;
@@ -208,11 +216,11 @@ mod tests {
         ]);
         let shown = |pool| History::since(&fixture.cluster.view(), pool, ago(7200));
         let expected = "\
-TIME (UTC)      POOL     EVENT     NODE            MACHINE     REASON   CHANGE   PRICE/H  PODS
-01-15 07:00:00  default  removed   3 in that hour              Empty    -1.0000  0.5000
-01-15 07:59:00  default  launched  new             small spot  Unknown  +0.0400  0.5400
-01-15 07:59:30  default  removed   old                         Drifted  -0.5000  0.0400   default/ [2Jb (2), default/a (1), 1 more
-01-15 07:59:55  default  paused                                                  0.0400
+TIME (UTC)      EVENT     NODE            MACHINE     REASON   CHANGE   PRICE/H  PODS
+01-15 07:00:00  removed   3 in that hour              Empty    -1.0000  0.5000
+01-15 07:59:00  launched  new             small spot  Unknown  +0.0400  0.5400
+01-15 07:59:30  removed   old                         Drifted  -0.5000  0.0400   default/ [2Jb (2), default/a (1), 1 more
+01-15 07:59:55  paused                                                  0.0400
 
 Nodes  1 launched and 4 removed since 2027-01-15T06:00:00Z
 Price  from 1.5000 to 0.0400 per hour

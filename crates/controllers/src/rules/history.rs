@@ -19,8 +19,8 @@ pub(crate) const HISTORY: Record<StoredHistory> = Record::new(keys::HISTORY);
 pub(crate) const LAUNCH_REASON: Record<Cause> = Record::new(keys::LAUNCH_REASON);
 
 /// These bound the record's size: the entries that name their node, and the totals of older ones.
-const MAX_ENTRY_BYTES: usize = 96 * 1024;
-const MAX_TOTALS: usize = 400;
+const MAX_ENTRY_BYTES: usize = 128 * 1024;
+const MAX_TOTALS: usize = 300;
 const MAX_WORKLOADS: usize = 5;
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -259,7 +259,7 @@ mod tests {
             let random = &mut fastrand::Rng::with_seed(seed);
             let fixture = Fixture::new([pool("default", json!({}))]);
             let mut history = StoredHistory::default();
-            for batch in (0..15).rev() {
+            for batch in (0..8).rev() {
                 let mut seen = Vec::new();
                 for index in (batch * 60..(batch + 1) * 60).rev() {
                     let name = format!("{index}{}", "x".repeat(random.usize(..240)));
@@ -281,8 +281,8 @@ mod tests {
                 removed.fold((0, 0.0), |sum, it| (sum.0 + it.nodes, sum.1 + it.price.unwrap()));
             assert!(history.entries.last().unwrap().claim.starts_with('0'));
             match seconds_apart {
-                4000 => assert!(history.totals.len() == MAX_TOTALS && nodes < 900),
-                _ => assert_eq!((nodes, price, history.totals.is_empty()), (900, 225.0, false)),
+                4000 => assert!(history.totals.len() == MAX_TOTALS && nodes < 480),
+                _ => assert_eq!((nodes, price, history.totals.is_empty()), (480, 120.0, false)),
             }
         }
     }

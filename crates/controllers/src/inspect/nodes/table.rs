@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use console::{Alignment, Style, measure_text_width, pad_str};
+use console::{Alignment, Style, measure_text_width, pad_str, truncate_str};
 use jiff::Timestamp;
 use lifecycle_core::text::one_line;
 
@@ -22,9 +22,16 @@ use crate::{
 const HEADER: [&str; 9] =
     ["NODE", "TYPE", "ZONE", "CAPACITY", "PRICE/H", "CPU", "MEMORY", "AGE", "STATE"];
 const NAME: usize = 0;
+const TYPE: usize = 1;
+const ZONE: usize = 2;
+const CAPACITY: usize = 3;
+const CPU: usize = 5;
+const MEMORY: usize = 6;
 const AGE: usize = 7;
+const STATE: usize = 8;
 /// The columns that give way if the table is too wide, in that order, with the widths that they keep.
-const SHRINKING: [(usize, usize); 5] = [(2, 4), (3, 9), (1, 12), (NAME, 12), (8, 12)];
+const SHRINKING: [(usize, usize); 6] =
+    [(NAME, 21), (ZONE, 4), (CAPACITY, 9), (TYPE, 11), (STATE, 13), (NAME, 12)];
 const BAR: usize = 5;
 
 fn host(name: &str) -> &str {
@@ -33,18 +40,19 @@ fn host(name: &str) -> &str {
 
 /// Whether the table could show the node `name` as `shown`.
 pub(in super::super) fn is_shown_as(name: &str, shown: &str) -> bool {
-    let end = shown.strip_prefix('…').filter(|it| !it.is_empty());
-    [name, host(name)].iter().any(|it| *it == shown || end.is_some_and(|end| it.ends_with(end)))
+    let [start, end] =
+        [shown.strip_suffix('…'), shown.strip_prefix('…')].map(|it| it.filter(|it| !it.is_empty()));
+    [name, host(name)].iter().any(|it| {
+        *it == shown
+            || start.is_some_and(|start| it.starts_with(start))
+            || end.is_some_and(|end| it.ends_with(end))
+    })
 }
 
-/// Keeps the end, which is where the names of nodes and zones differ.
-fn shorten(text: &str, width: usize) -> String {
-    let fits = |at: &usize| measure_text_width(&text[*at..]) < width;
+fn shorten(text: &str, width: usize, keeps_end: bool) -> String {
+    let directed = |it: &str| if keeps_end { it.chars().rev().collect() } else { it.to_owned() };
     match measure_text_width(text) > width {
-        true => format!(
-            "…{}",
-            text.char_indices().map(|it| it.0).find(fits).map_or("", |at| &text[at..])
-        ),
+        true => directed(&truncate_str(&directed(text), width, "…")),
         false => text.into(),
     }
 }
@@ -81,7 +89,7 @@ impl Row {
         }
         let pool = self.pool.as_ref().map(|it| format!("  Pool       {}\n", one_line(it, 300)));
         format!(
-            "{}  Machine    {kind}, {capacity}, in {zone}\n  Price/h    {price}\n  Requested  CPU {cpu}, memory {memory}, by {} pods\n  Age        {age}\n  State      {state}\n",
+            "{}  Machine    {kind}, {capacity}, in {zone}\n  Price/h    {price}\n  Requested  CPU {cpu}, memory {memory}\n  Pods       {}\n  Age        {age}\n  State      {state}\n",
             pool.unwrap_or_default(),
             self.pods
         )
@@ -113,16 +121,19 @@ fn lines(rows: &[&Row], now: Timestamp, has_color: bool) -> Vec<String> {
         let excess = total(&widths, gap).saturating_sub(WIDTH);
         widths[column] -= excess.min(widths[column].saturating_sub(least));
     }
+    let starts: HashSet<_> =
+        cells.iter().map(|it| shorten(&it[NAME], widths[NAME], false)).collect();
+    let keeps_end = |column| column == ZONE || column == NAME && starts.len() < cells.len();
     let levels = [None].into_iter().chain(rows.iter().map(|it| Some(it.state.level)));
     let line = |(cells, level): (&[String; 9], Option<Level>)| {
         let style = |column| match (column, level) {
-            (5 | 6, Some(_)) => Style::new().cyan(),
-            (8, Some(Level::Trouble)) => Style::new().red(),
-            (8, Some(Level::Changing)) => Style::new().yellow(),
+            (CPU | MEMORY, Some(_)) => Style::new().cyan(),
+            (STATE, Some(Level::Trouble)) => Style::new().red(),
+            (STATE, Some(Level::Changing)) => Style::new().yellow(),
             _ => Style::new(),
         };
         let cell = |column: usize| {
-            let text = shorten(&cells[column], widths[column]);
+            let text = shorten(&cells[column], widths[column], keeps_end(column));
             let text = style(column).force_styling(has_color).apply_to(text).to_string();
             pad_str(&text, widths[column] + gap, Alignment::Left, None).into_owned()
         };
@@ -137,14 +148,15 @@ impl Nodes {
         if self.nodes.is_empty() {
             return "There is no node.\n".into();
         }
-        let mut table = lines(&Vec::from_iter(&self.nodes), self.now, has_color);
-        let mut summary = self.summary();
-        summary.truncate(height.saturating_sub(table.len()).max(height / 2));
-        let room = (height - summary.len()).max(2);
-        if table.len() > room {
-            let more = table.drain(room - 1..).count();
-            table.push(format!("and {more} more; without --watch it lists them all"));
-        }
+        let (count, mut summary) = (self.nodes.len(), self.summary());
+        summary.truncate(height.saturating_sub(count + 1).max(height / 2));
+        let room = height - summary.len();
+        let shown = if count < room { count } else { room.saturating_sub(2) };
+        let mut table = lines(&Vec::from_iter(&self.nodes[..shown]), self.now, has_color);
+        table.extend(
+            (shown < count)
+                .then(|| format!("and {} more; without --watch it lists them all", count - shown)),
+        );
         table.iter().chain(&summary).flat_map(|line| [line, "\n"]).collect()
     }
 
@@ -185,6 +197,9 @@ impl Nodes {
         let gone: Vec<_> =
             gone.map(|it| Row { state: Level::Changing.state("Gone", ""), ..it.clone() }).collect();
         is_new.extend(gone.iter().map(|_| true));
+        if !is_new.contains(&true) {
+            return String::new();
+        }
         let table = lines(&Vec::from_iter(self.nodes.iter().chain(&gone)), self.now, false);
         let changed = table.iter().skip(1).zip(is_new).filter(|(_, is_new)| *is_new);
         changed.flat_map(|(line, _)| [line, "\n"]).collect()

@@ -131,6 +131,24 @@ fn five_thousand_nodes_with_long_names_fit_100_columns_and_a_watch_shows_the_bro
 }
 
 #[test]
+fn a_long_name_keeps_the_part_that_tells_it_from_the_others() {
+    let long = "0".repeat(60);
+    for (start, end, expected) in [
+        ("ip-10-0-1-".into(), format!(".{long}.internal"), "ip-10-0-1-1"),
+        ("node-".into(), format!("-{long}"), "node-1-000"),
+        (format!("{long}-"), String::new(), "000-1"),
+        (format!("{long}."), String::new(), "000.1"),
+    ] {
+        let names = [1, 2].map(|index| format!("{start}{index}{end}"));
+        let fixture = Fixture::new(names.iter().map(|it| new_node(it, none())));
+        let text = fixture.snapshot(Nodes::at).text(usize::MAX, false);
+        let shown = text.lines().nth(1).unwrap().split(' ').next().unwrap();
+        assert!(shown.contains(expected) && shown != names[0], "{text}");
+        assert_eq!(names.each_ref().map(|it| is_shown_as(it, shown)), [true, false], "{text}");
+    }
+}
+
+#[test]
 fn a_piped_watch_gets_only_the_rows_that_changed() {
     let others = vec![new_node("same", none()), new_node("old", none())];
     let before = fleet([(); 4].map(|()| none()), others).snapshot(Nodes::at);
