@@ -88,7 +88,8 @@ impl Row {
             requested: bill::requested(view, node),
             pods: pods.filter(|it| !it.is_finished()).count(),
             created: own.unwrap_or(meta).created,
-            state: claim.map_or_else(|| State::unmanaged(node), |it| pools.state(it, node)),
+            state: claim
+                .map_or_else(|| State::unmanaged(node, pools.at.now), |it| pools.state(it, node)),
         })
     }
 }

@@ -1,6 +1,9 @@
 //! Says in a word or two what is happening to a node, or why it stays. It runs no simulation, because
 //! it is asked about every node each second.
 
+use std::time::Duration;
+
+use jiff::Timestamp;
 use lifecycle_api::{Claim, DisruptionReason, Key, Node, Pool, Stage, keys};
 use lifecycle_core::text::one_line;
 use serde::Serialize;
@@ -15,8 +18,11 @@ use crate::{
         consolidation::{count_pods, delay, node_hold, pool_hold},
         has_workload,
     },
-    runtime::Snapshot,
+    runtime::{Snapshot, age},
 };
+
+/// A new Node is not Ready for a while, and may appear before its claim has its provider ID.
+const JOINING: Duration = Duration::from_mins(2);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Level {
@@ -42,11 +48,13 @@ impl Level {
 }
 
 impl State {
-    pub(super) fn unmanaged(node: Option<&Node>) -> Self {
+    pub(super) fn unmanaged(node: Option<&Node>, now: Timestamp) -> Self {
         let message = "no claim has its provider ID";
-        match node.is_some_and(Node::is_ready) {
-            true => Level::Unmanaged.state("Unmanaged", message),
-            false => {
+        let is_new = |it: &Node| it.meta.created.is_some_and(|at| age(at, now) < JOINING);
+        match node.filter(|it| !it.is_ready()) {
+            None => Level::Unmanaged.state("Unmanaged", message),
+            Some(it) if is_new(it) => Level::Changing.state("Joining", format!("{message} yet")),
+            Some(_) => {
                 Level::Trouble.state("NotReady", format!("the Node is not Ready, and {message}"))
             }
         }

@@ -29,9 +29,11 @@ const CPU: usize = 5;
 const MEMORY: usize = 6;
 const AGE: usize = 7;
 const STATE: usize = 8;
-/// The columns that give way if the table is too wide, in that order, with the widths that they keep.
-const SHRINKING: [(usize, usize); 6] =
-    [(NAME, 21), (ZONE, 4), (CAPACITY, 9), (TYPE, 11), (STATE, 13), (NAME, 12)];
+/// What names are cut to first, if the table is too wide.
+const SHORT_NAME: usize = 21;
+/// The columns that give way after that, in that order, with the widths that they keep.
+const SHRINKING: [(usize, usize); 5] =
+    [(ZONE, 4), (CAPACITY, 9), (TYPE, 11), (STATE, 13), (NAME, 12)];
 const BAR: usize = 5;
 
 fn host(name: &str) -> &str {
@@ -116,6 +118,9 @@ fn lines(rows: &[&Row], now: Timestamp, has_color: bool) -> Vec<String> {
         cells.iter_mut().for_each(|it| it[NAME] = host(&it[NAME]).into());
     }
     let mut widths = measure(&cells);
+    if total(&widths, 1) > WIDTH {
+        widths[NAME] = widths[NAME].min(SHORT_NAME);
+    }
     let gap = if total(&widths, 2) > WIDTH { 1 } else { 2 };
     for (column, least) in SHRINKING {
         let excess = total(&widths, gap).saturating_sub(WIDTH);
@@ -148,8 +153,12 @@ impl Nodes {
         if self.nodes.is_empty() {
             return "There is no node.\n".into();
         }
-        let (count, mut summary) = (self.nodes.len(), self.summary());
-        summary.truncate(height.saturating_sub(count + 1).max(height / 2));
+        let (count, mut summary) = (self.nodes.len(), self.summary(true));
+        let most = height.saturating_sub(count + 1).max(height / 2);
+        if summary.len() > most {
+            summary = self.summary(false);
+            summary.truncate(most);
+        }
         let room = height - summary.len();
         let shown = if count < room { count } else { room.saturating_sub(2) };
         let mut table = lines(&Vec::from_iter(&self.nodes[..shown]), self.now, has_color);
@@ -161,7 +170,7 @@ impl Nodes {
     }
 
     /// The fleet's price, and each state with its count and one node's message.
-    fn summary(&self) -> Vec<String> {
+    fn summary(&self, may_wrap: bool) -> Vec<String> {
         let mut states = BTreeMap::new();
         for row in &self.nodes {
             states.entry((row.state.level, &row.state.word)).or_insert((0, row)).0 += 1;
@@ -171,7 +180,8 @@ impl Nodes {
         let total = format!("{:<5} in all, at {} per hour", self.nodes.len(), price(sum, unpriced));
         let mut lines = vec![String::new(), total];
         for ((_, word), (count, Row { name, state, .. })) in states {
-            let text = wrap(&format!("{word}, such as {name}: {}", state.message), WIDTH - 6);
+            let text = format!("{word}, such as {name}: {}", state.message);
+            let text = if may_wrap { wrap(&text, WIDTH - 6) } else { vec![text] };
             let counts = [count.to_string()].into_iter().chain(std::iter::repeat(String::new()));
             lines.extend(
                 counts.zip(text).map(|(count, it)| cut(&format!("{count:<5} {it}"), WIDTH)),

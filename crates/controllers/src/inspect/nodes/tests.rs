@@ -84,6 +84,16 @@ fn each_node_has_a_state_that_says_what_happens_to_it_or_why_it_stays() {
 }
 
 #[test]
+fn a_node_without_a_claim_is_in_trouble_only_if_it_stays_not_ready() {
+    let starting = json!({"status": {"conditions": [condition("Ready", "False", 60)]}});
+    let mut fixture = Fixture::new([new_node("a", starting)]);
+    for expected in ["Joining", "NotReady"] {
+        assert_eq!(fixture.snapshot(Nodes::at).nodes[0].state.word, expected);
+        fixture.now += std::time::Duration::from_mins(1);
+    }
+}
+
+#[test]
 fn a_row_has_the_machine_its_price_and_its_use() {
     let more = vec![
         new_node("master", none()),
