@@ -40,6 +40,7 @@
 //! - Any local user can reach etcd and the proxy without credentials.
 
 mod assets;
+pub mod aws;
 mod cargo;
 pub mod cluster_api;
 mod control_plane;
@@ -50,6 +51,7 @@ mod port;
 mod process;
 mod proxy;
 mod scratch;
+mod server;
 #[cfg(test)]
 mod tests;
 mod wait;
@@ -59,7 +61,7 @@ pub use assets::{Tool, jq_folder, kubernetes_folders};
 pub use cargo::cargo_build;
 pub use control_plane::{Builder, Component, ControlPlane};
 pub use error::{Error, Result};
-pub use port::free_port;
+pub use port::{free_port, require_only_loopback};
 pub use process::Process;
 pub use proxy::{Hold, Proxy, Request, Rule, RuleBuilder, Verb};
 pub use wait::{Outcome, eventually};

@@ -2,6 +2,7 @@
 
 use std::{
     collections::VecDeque,
+    fs,
     hash::{BuildHasher, RandomState},
     net::{Ipv4Addr, TcpListener},
     ops::Range,
@@ -33,6 +34,18 @@ pub fn free_port() -> Result<u16> {
     recent.push_front(port);
     recent.truncate(REMEMBERED);
     Ok(port)
+}
+
+/// Fails unless this network namespace has only loopback, for a `program` that listens on every
+/// interface.
+pub fn require_only_loopback(program: &str) -> Result<()> {
+    let table = |name| fs::read_to_string(format!("/proc/net/{name}"));
+    let has_route = table("route").step("read the routes")?.lines().count() > 1;
+    let has_address = table("if_inet6").unwrap_or_default().lines().any(|it| !it.ends_with(" lo"));
+    let is_alone = (!has_route && !has_address).then_some(());
+    is_alone
+        .ok_or("it needs a network namespace with only loopback")
+        .step(format!("start {program}"))
 }
 
 /// Keyed by the operating system, so two tests that seed their generators alike still differ.

@@ -118,6 +118,11 @@ impl ControlPlane {
         self.client.clone()
     }
 
+    /// The API server's address.
+    pub(crate) fn url(&self) -> String {
+        self.endpoint.url()
+    }
+
     /// An administrator's kubeconfig file.
     pub fn kubeconfig(&self) -> &Path {
         &self.kubeconfig

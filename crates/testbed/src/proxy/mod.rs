@@ -5,7 +5,6 @@ mod fault;
 mod reply;
 mod request;
 mod rule;
-mod server;
 mod state;
 mod stream;
 
@@ -21,8 +20,13 @@ pub use self::{
     request::{Request, Verb},
     rule::{Hold, Rule, RuleBuilder},
 };
-use self::{server::Server, state::State, stream::Interrupt};
-use crate::{Result, endpoint::Endpoint, scratch::Scratch};
+use self::{state::State, stream::Interrupt};
+use crate::{
+    Result,
+    endpoint::Endpoint,
+    scratch::Scratch,
+    server::{Incoming, Server},
+};
 
 /// A plain-HTTP proxy on loopback that forwards to the API server as an administrator.
 ///
@@ -44,7 +48,12 @@ pub struct Proxy {
 impl Proxy {
     pub(crate) async fn start(upstream: Endpoint, scratch: &Scratch) -> Result<Self> {
         let state = Arc::new(State::default());
-        let server = Server::start(upstream, state.clone()).await?;
+        let shared = state.clone();
+        let handler = move || {
+            let upstream = upstream.client()?;
+            Ok(move |request: Incoming| exchange::serve(request, upstream.clone(), shared.clone()))
+        };
+        let server = Server::start(handler).await?;
         let endpoint = Endpoint::plain(server.port());
         let name = format!("proxy-{}.kubeconfig", endpoint.port);
         let kubeconfig = scratch.write(&name, &endpoint.kubeconfig())?;

@@ -45,17 +45,6 @@ fn upstream_folder() -> Option<PathBuf> {
     env::var_os("UPSTREAM_CLUSTER_API_CRDS").map(Into::into)
 }
 
-/// Cluster API's webhook servers listen on every interface.
-fn assert_only_loopback() {
-    let table = |name| fs::read_to_string(format!("/proc/net/{name}")).unwrap_or_default();
-    let has_route = table("route").lines().count() > 1;
-    let has_address = table("if_inet6").lines().any(|line| !line.ends_with(" lo"));
-    assert!(
-        !has_route && !has_address,
-        "CLUSTER_API_DIR needs a network namespace with only loopback"
-    );
-}
-
 impl Fleet {
     /// Starts `plane` as the management cluster of `workload`, or else of itself. With
     /// `CLUSTER_API_DIR`, Cluster API's own controllers and CRDs serve v1beta2.
@@ -75,7 +64,7 @@ impl Fleet {
         let world = World::on(plane.controller_manager()).await;
         let mut real = None;
         if let Some(checkout) = checkout {
-            assert_only_loopback();
+            testbed::require_only_loopback("Cluster API").unwrap();
             real = Some(Controllers::start(&checkout, &world.plane).await.unwrap());
         }
 
