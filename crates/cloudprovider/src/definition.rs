@@ -66,6 +66,12 @@ impl ProviderDef {
         own.get_arguments().cloned().collect()
     }
 
+    /// The values of its flags, if they suffice for its catalogue.
+    pub fn read_for_catalogue(&self, matches: &ArgMatches) -> Result<Box<dyn ProviderFlags>> {
+        let flags = (self.read_flags)(matches)?;
+        flags.check_for_catalogue().map(|()| flags)
+    }
+
     /// The values of its flags, if they are complete.
     pub fn read(&self, matches: &ArgMatches) -> Result<Box<dyn ProviderFlags>> {
         let flags = (self.read_flags)(matches)?;
@@ -106,6 +112,11 @@ pub trait ProviderFlags: Send + Sync + 'static {
         Ok(())
     }
 
+    /// Like [`check`](Self::check), for a start that is [only for the catalogue](Startup::is_for_catalogue).
+    fn check_for_catalogue(&self) -> Result<()> {
+        self.check()
+    }
+
     /// Whether it makes its machines through the cluster that gets the nodes.
     fn needs_cluster(&self) -> bool {
         false
@@ -131,6 +142,9 @@ pub struct Startup {
     pub client: Option<Client>,
     /// The ID that this cluster's instances carry.
     pub cluster_id: String,
+    /// Whether only its instance types will be asked for, by `plan` or `catalogue`. It must then
+    /// change nothing, and a request may have no node class, or one without a status.
+    pub is_for_catalogue: bool,
     connect: Connect,
 }
 
@@ -140,7 +154,7 @@ pub type Connect = fn(PathBuf) -> BoxFuture<'static, Result<Client>>;
 impl Startup {
     /// A start in which `connect` reaches other clusters.
     pub fn new(client: Option<Client>, cluster_id: &str, connect: Connect) -> Self {
-        Self { client, cluster_id: cluster_id.into(), connect }
+        Self { client, cluster_id: cluster_id.into(), is_for_catalogue: false, connect }
     }
 
     /// Reaches another cluster, with the proxy rules and the retries of Joiner's own client.

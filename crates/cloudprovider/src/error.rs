@@ -12,13 +12,19 @@ pub enum Error {
     /// The cloud says that there is no such instance of this cluster and claim.
     #[error("the instance does not exist")]
     NotFound,
-    /// Nothing was created, because this offering has run out. Another is tried.
+    /// Nothing was created, because the offering and all its alternatives have run out. Another is
+    /// tried.
     #[error("insufficient capacity: {0}")]
     InsufficientCapacity(String),
     /// Nothing was created, because more than this offering has run out, as when a quota is used
     /// up. An offering outside the scope is tried.
     #[error("insufficient capacity: {1}")]
     Shortage(ShortageScope, String),
+    /// Nothing was created, because these offerings have run out. Each may also stand for a
+    /// [scope](OfferingId::scopes). If none covers an offering of the request, the requested one
+    /// counts too. Another is tried.
+    #[error("insufficient capacity: {1}")]
+    SoldOut(Vec<OfferingId>, String),
     /// Nothing was created, because the cloud has refused the request. It is repeated later.
     #[error("the request was refused: {0}")]
     Refused(String),
@@ -64,5 +70,10 @@ impl Error {
     /// An untyped failure, from an error or from text.
     pub fn other(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         Self::Other(cause.into())
+    }
+
+    /// Whether nothing was created because capacity has run out.
+    pub fn is_shortage(&self) -> bool {
+        matches!(self, Self::InsufficientCapacity(_) | Self::Shortage(..) | Self::SoldOut(..))
     }
 }

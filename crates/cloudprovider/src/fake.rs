@@ -13,12 +13,13 @@
 //! ```
 
 use std::{
-    collections::{HashMap, HashSet, VecDeque},
+    collections::{BTreeSet, HashMap, HashSet, VecDeque},
     sync::Arc,
     time::Duration,
 };
 
 use async_trait::async_trait;
+use futures::future::BoxFuture;
 use lifecycle_api::Claim;
 use lifecycle_core::{Quantity, names};
 use parking_lot::Mutex;
@@ -26,7 +27,8 @@ use tokio::time::Instant;
 
 use crate::{
     Catalogue, ClassKind, CloudProvider, CreateRequest, Error, Instance, InstanceRef,
-    InstanceState, InstanceType, Interruption, LaunchContext, Offering, OfferingId, ProviderInfo,
+    InstanceState, InstanceType, Interruption, InterruptionMessage, LaunchContext, Leader,
+    Offering, OfferingId, ProviderInfo,
 };
 
 /// A method of [`CloudProvider`].
@@ -47,7 +49,16 @@ pub enum Method {
     Drift,
     /// [`CloudProvider::interruptions`].
     Interruptions,
+    /// [`CloudProvider::receive_interruptions`].
+    ReceiveInterruptions,
+    /// [`CloudProvider::acknowledge_interruption`].
+    AcknowledgeInterruption,
+    /// [`CloudProvider::run_on_leader`], once it has [work](Fake::set_leader_work).
+    RunOnLeader,
 }
+
+/// What a [`Fake`] does on the leader.
+pub type LeaderWork = for<'a> fn(&'a dyn Leader) -> BoxFuture<'a, Result<(), Error>>;
 
 /// A call that a [`Fake`] received.
 #[derive(Debug, Clone)]
@@ -67,6 +78,8 @@ pub struct Call {
 /// It starts idempotent, with the name `fake`, the prefix `fake://` and the class kind
 /// `testing.joiner.internal/FakeNodeClass`, of which no objects are needed. It offers `small` (2
 /// CPUs, 8Gi) and `large` (16 CPUs, 64Gi), on demand and spot, in `zone-a` and `zone-b`.
+///
+/// It hides each instance that it makes for the whole of its [`ProviderInfo::visibility_delay`].
 #[derive(Clone)]
 pub struct Fake(Arc<Mutex<Cloud>>);
 
@@ -82,6 +95,9 @@ struct Cloud {
     unlisted: HashSet<String>,
     drifted: HashMap<String, String>,
     interruptions: Vec<Interruption>,
+    queue: Vec<InterruptionMessage>,
+    sold_out: BTreeSet<OfferingId>,
+    leader_work: Option<LeaderWork>,
     calls: Vec<Call>,
 }
 
@@ -90,6 +106,14 @@ struct Machine {
     /// While it is creating: since when, and the provider ID that it will get.
     creating: Option<(Instant, String)>,
     deleted: Option<Instant>,
+    /// When create made it.
+    made: Option<Instant>,
+}
+
+impl Machine {
+    fn is_visible(&self, delay: Duration) -> bool {
+        self.made.is_none_or(|at| at.elapsed() >= delay)
+    }
 }
 
 enum Failure {
@@ -102,7 +126,7 @@ impl Cloud {
     fn machines(&mut self) -> &mut Vec<Machine> {
         let time = self.deletion_time;
         self.machines.retain(|machine| machine.deleted.is_none_or(|at| at.elapsed() < time));
-        for Machine { instance, creating, deleted } in &mut self.machines {
+        for Machine { instance, creating, deleted, .. } in &mut self.machines {
             let is_done = |(since, _): &mut (Instant, _)| since.elapsed() >= self.creation_time;
             if deleted.is_none()
                 && let Some((_, id)) = creating.take_if(is_done)
@@ -117,14 +141,16 @@ impl Cloud {
     fn offered(&mut self) -> Catalogue {
         let mut catalogue = self.catalogue.clone();
         for Machine { instance: it, .. } in self.machines() {
-            catalogue.take_stock(&OfferingId::new(&it.instance_type, &it.zone, &it.capacity_type));
+            catalogue.take_stock(&it.offering());
         }
         catalogue
     }
 
     fn find(&mut self, wanted: &InstanceRef) -> Result<&mut Machine, Error> {
         self.info.check(wanted)?;
-        self.machines().iter_mut().find(|m| wanted.matches(&m.instance)).ok_or(Error::NotFound)
+        let delay = self.info.visibility_delay;
+        let mut visible = self.machines().iter_mut().filter(|m| m.is_visible(delay));
+        visible.find(|m| wanted.matches(&m.instance)).ok_or(Error::NotFound)
     }
 }
 
@@ -163,6 +189,9 @@ impl Fake {
             unlisted: HashSet::new(),
             drifted: HashMap::new(),
             interruptions: Vec::new(),
+            queue: Vec::new(),
+            sold_out: BTreeSet::new(),
+            leader_work: None,
             calls: Vec::new(),
         })))
     }
@@ -240,11 +269,31 @@ impl Fake {
         self.0.lock().interruptions = notices;
     }
 
+    /// Adds a message to its queue, which delivers it until it is acknowledged.
+    pub fn send(&self, message: InterruptionMessage) {
+        self.0.lock().queue.push(message);
+    }
+
+    /// The messages that have not been acknowledged.
+    pub fn queue(&self) -> Vec<InterruptionMessage> {
+        self.0.lock().queue.clone()
+    }
+
+    /// Sets the offerings and scopes that are listed as available, but that create finds sold out.
+    pub fn set_sold_out(&self, offerings: Vec<OfferingId>) {
+        self.0.lock().sold_out = offerings.into_iter().collect();
+    }
+
+    /// Sets its background work, for operators that start to lead later.
+    pub fn set_leader_work(&self, work: LeaderWork) {
+        self.0.lock().leader_work = Some(work);
+    }
+
     /// Adds an instance, in place of any with its provider ID.
     pub fn insert(&self, instance: Instance) {
         let machines = &mut self.0.lock().machines;
         machines.retain(|machine| machine.instance.provider_id != instance.provider_id);
-        machines.push(Machine { instance, creating: None, deleted: None });
+        machines.push(Machine { instance, creating: None, deleted: None, made: None });
     }
 
     /// Makes an instance vanish, as in a spot reclaim.
@@ -305,20 +354,28 @@ impl CloudProvider for Fake {
 
     async fn create(&self, request: &CreateRequest) -> Result<Instance, Error> {
         let create = |cloud: &mut Cloud| {
-            if let Ok(earlier) = cloud.find(&request.earlier_instance()) {
-                return Ok(earlier.instance.clone());
+            let earlier = request.earlier_instance();
+            if let Some(it) = cloud.machines().iter().find(|it| earlier.matches(&it.instance)) {
+                return Ok(it.instance.clone());
             }
-            let is_on_sale = (cloud.offered().choices())
-                .any(|choice| choice.offering.is_in_stock() && choice.id() == request.offering);
-            if !is_on_sale {
+            let offered = cloud.offered();
+            let is_on_sale = |id: &OfferingId| {
+                !id.is_among(&cloud.sold_out)
+                    && offered.choices().any(|it| it.offering.is_in_stock() && it.id() == *id)
+            };
+            let sold_out: Vec<_> =
+                request.offerings().take_while(|id| !is_on_sale(id)).cloned().collect();
+            let Some(offering) = request.offerings().nth(sold_out.len()).cloned() else {
                 return Err(Error::InsufficientCapacity(format!("no {}", request.offering)));
-            }
+            };
             cloud.made += 1;
             let id = format!("{}{}", cloud.info.provider_id_prefix, cloud.made);
-            let instance = Instance { state: InstanceState::Creating, ..request.instance("") };
-            let creating = Some((Instant::now(), id));
-            cloud.machines.push(Machine { instance, creating, deleted: None });
-            Ok(cloud.machines().last().map(|it| it.instance.clone()).unwrap_or_default())
+            let chosen = CreateRequest { offering, ..request.clone() };
+            let instance = Instance { state: InstanceState::Creating, ..chosen.instance("") };
+            let (creating, made) = (Some((Instant::now(), id)), Some(Instant::now()));
+            cloud.machines.push(Machine { instance, creating, deleted: None, made });
+            let made = cloud.machines().last().map(|it| it.instance.clone()).unwrap_or_default();
+            Ok(Instance { sold_out, ..made })
         };
         self.answer(Method::Create, Some(request.earlier_instance()), Some(request), create).await
     }
@@ -330,7 +387,9 @@ impl CloudProvider for Fake {
 
     async fn list(&self, _: &str) -> Result<Vec<Instance>, Error> {
         let list = |cloud: &mut Cloud| {
-            let mut all: Vec<_> = cloud.machines().iter().map(|m| m.instance.clone()).collect();
+            let delay = cloud.info.visibility_delay;
+            let visible = cloud.machines().iter().filter(|m| m.is_visible(delay));
+            let mut all: Vec<_> = visible.map(|m| m.instance.clone()).collect();
             all.retain(|instance| !cloud.unlisted.contains(&instance.provider_id));
             Ok(all)
         };
@@ -362,6 +421,24 @@ impl CloudProvider for Fake {
     async fn interruptions(&self, _: &str) -> Result<Vec<Interruption>, Error> {
         self.answer(Method::Interruptions, None, None, |cloud| Ok(cloud.interruptions.clone()))
             .await
+    }
+
+    async fn receive_interruptions(&self, _: &str) -> Result<Vec<InterruptionMessage>, Error> {
+        self.answer(Method::ReceiveInterruptions, None, None, |cloud| Ok(cloud.queue.clone())).await
+    }
+
+    async fn acknowledge_interruption(&self, receipt: &str) -> Result<(), Error> {
+        let delete = |cloud: &mut Cloud| {
+            cloud.queue.retain(|it| it.receipt != receipt);
+            Ok(())
+        };
+        self.answer(Method::AcknowledgeInterruption, None, None, delete).await
+    }
+
+    async fn run_on_leader(&self, leader: &dyn Leader) -> Result<(), Error> {
+        let Some(work) = self.0.lock().leader_work else { return Ok(()) };
+        self.answer(Method::RunOnLeader, None, None, |_| Ok(())).await?;
+        work(leader).await
     }
 }
 

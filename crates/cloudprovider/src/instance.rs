@@ -1,6 +1,6 @@
 //! A machine in the cloud, and how one is named.
 
-use lifecycle_api::Claim;
+use lifecycle_api::{Claim, OfferingId};
 use lifecycle_core::{Labels, Resources};
 
 use crate::Error;
@@ -23,6 +23,10 @@ pub struct Instance {
     pub zone: String,
     /// `on-demand`, `spot` or `reserved`.
     pub capacity_type: String,
+    /// The capacity reservation that it runs in.
+    pub reservation_id: Option<String>,
+    /// In the reply to create, the offerings that had run out before this one was launched.
+    pub sold_out: Vec<OfferingId>,
     /// The image that it runs.
     pub image_id: Option<String>,
     /// Labels for its claim and Node, beyond those of its type and offering.
@@ -37,6 +41,14 @@ pub struct Instance {
     pub problem: Option<String>,
     /// What was wrong with each optional value that has been left out.
     pub dropped: Vec<String>,
+}
+
+impl Instance {
+    /// The offering that it was launched from.
+    pub fn offering(&self) -> OfferingId {
+        OfferingId::new(&self.instance_type, &self.zone, &self.capacity_type)
+            .in_reservation(self.reservation_id.as_deref())
+    }
 }
 
 /// The lifecycle state of an instance.

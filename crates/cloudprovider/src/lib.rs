@@ -46,6 +46,7 @@ mod instance;
 mod interruption;
 #[cfg(feature = "kwok")]
 pub mod kwok;
+mod leader;
 #[cfg(feature = "manifests")]
 pub mod manifests;
 mod metered;
@@ -60,8 +61,9 @@ pub use error::{Error, ShortageScope};
 pub use grant::{Call, Grant, Reach};
 pub use groups::{NodeGroup, NodeGroups};
 pub use instance::{ClusterCheck, DeleteReason, Instance, InstanceRef, InstanceState};
-pub use interruption::{Interruption, InterruptionKind};
+pub use interruption::{Interruption, InterruptionKind, InterruptionMessage};
+pub use leader::Leader;
 pub use lifecycle_api::{Catalogue, ClassKind, InstanceType, Offering, OfferingId};
 pub use metered::Metered;
 pub use provider::{CloudProvider, HookOutcome, ProviderInfo, RegistrationHook, RepairPolicy};
-pub use request::{CreateRequest, LaunchContext};
+pub use request::{Alternative, CreateRequest, LaunchContext};

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use crate::{
     Catalogue, CloudProvider, CreateRequest, Error, Instance, InstanceRef, Interruption,
-    LaunchContext, NodeGroups, ProviderInfo, RegistrationHook,
+    InterruptionMessage, LaunchContext, Leader, NodeGroups, ProviderInfo, RegistrationHook,
 };
 
 const DURATION: &str = "karpenter_cloudprovider_duration_seconds";
@@ -47,10 +47,10 @@ impl Metered {
         if let Err(error) = &result {
             let name = match error {
                 Error::NotFound => "NodeClaimNotFoundError",
-                Error::InsufficientCapacity(_) | Error::Shortage(..) => "InsufficientCapacityError",
+                _ if error.is_shortage() => "InsufficientCapacityError",
                 Error::ClassNotReady(_) => "NodeClassNotReadyError",
                 Error::Throttled { .. } => "ThrottledError",
-                Error::Refused(_) | Error::Other(_) => "",
+                _ => "",
             };
             labels.push(metrics::Label::new("error", name));
             metrics::counter!(ERRORS, labels).increment(1);
@@ -95,6 +95,22 @@ impl CloudProvider for Metered {
 
     async fn interruptions(&self, cluster_id: &str) -> Result<Vec<Interruption>, Error> {
         self.record("Interruptions", self.provider.interruptions(cluster_id)).await
+    }
+
+    async fn receive_interruptions(
+        &self,
+        cluster_id: &str,
+    ) -> Result<Vec<InterruptionMessage>, Error> {
+        self.record("ReceiveInterruptions", self.provider.receive_interruptions(cluster_id)).await
+    }
+
+    async fn acknowledge_interruption(&self, receipt: &str) -> Result<(), Error> {
+        let call = self.provider.acknowledge_interruption(receipt);
+        self.record("AcknowledgeInterruption", call).await
+    }
+
+    async fn run_on_leader(&self, leader: &dyn Leader) -> Result<(), Error> {
+        self.provider.run_on_leader(leader).await
     }
 
     fn launch_annotations(&self, template: &LaunchContext) -> lifecycle_core::Labels {

@@ -6,7 +6,10 @@ use async_trait::async_trait;
 use lifecycle_api::{Catalogue, Claim, ClassKind, Node};
 use lifecycle_core::{ConditionStatus, Labels};
 
-use crate::{CreateRequest, Error, Instance, InstanceRef, Interruption, LaunchContext, NodeGroups};
+use crate::{
+    CreateRequest, Error, Instance, InstanceRef, Interruption, InterruptionMessage, LaunchContext,
+    Leader, NodeGroups,
+};
 
 /// Makes, finds and deletes machines.
 ///
@@ -58,6 +61,28 @@ pub trait CloudProvider: Send + Sync + 'static {
         Ok(Vec::new())
     }
 
+    /// The next messages of a queue that delivers a notice only until it is acknowledged. It may
+    /// wait for one, within the call timeout. This is called if
+    /// [`ProviderInfo::has_interruption_queue`] is set, and never in a dry run.
+    async fn receive_interruptions(
+        &self,
+        _cluster_id: &str,
+    ) -> Result<Vec<InterruptionMessage>, Error> {
+        Ok(Vec::new())
+    }
+
+    /// Deletes a message from that queue. Its notices are stored by now, or concern no claim.
+    async fn acknowledge_interruption(&self, _receipt: &str) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Work that runs for as long as this process leads the launch controller, such as a reconciler
+    /// of node classes. It is dropped when the leadership ends, is started again after an error,
+    /// and never runs in a dry run.
+    async fn run_on_leader(&self, _leader: &dyn Leader) -> Result<(), Error> {
+        Ok(())
+    }
+
     /// What must finish before a Node counts as registered.
     fn registration_hooks(&self) -> Vec<Arc<dyn RegistrationHook>> {
         Vec::new()
@@ -97,6 +122,17 @@ pub struct ProviderInfo {
     pub delete_stops_machine: bool,
     /// Whether it implements [`CloudProvider::interruptions`].
     pub reports_interruptions: bool,
+    /// Whether it implements [`CloudProvider::receive_interruptions`].
+    pub has_interruption_queue: bool,
+    /// Among how many instance types one create may choose. With zero, a request has no
+    /// [alternatives](CreateRequest::alternatives).
+    pub max_types_per_create: usize,
+    /// How long get and list may miss a new instance. It replaces a shorter default of
+    /// `--gc-grace`, and is added to the default of `--launch-timeout`.
+    pub visibility_delay: Duration,
+    /// Set if a machine runs on when its capacity reservation ends. Once a listing shows it as
+    /// `on-demand`, its claim and Node become that too, and lose these labels.
+    pub reservation_labels: Option<Vec<String>>,
 }
 
 impl ProviderInfo {
@@ -114,6 +150,10 @@ impl ProviderInfo {
             repair_policies: Vec::new(),
             delete_stops_machine: true,
             reports_interruptions: false,
+            has_interruption_queue: false,
+            max_types_per_create: 0,
+            visibility_delay: Duration::ZERO,
+            reservation_labels: None,
         }
     }
 

@@ -30,7 +30,18 @@ impl LaunchContext {
     }
 }
 
-/// Asks for one machine of one offering.
+/// An offering that a create may launch in place of the one that it is asked for.
+#[derive(Debug, Clone, PartialEq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Alternative {
+    /// The offering.
+    #[serde(flatten)]
+    pub offering: OfferingId,
+    /// Its price per hour, after NodeOverlays.
+    pub price: f64,
+}
+
+/// Asks for one machine.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct CreateRequest {
@@ -40,7 +51,11 @@ pub struct CreateRequest {
     pub claim: Claim,
     /// The cheapest offering that matches the claim and has not failed for it.
     pub offering: OfferingId,
-    /// The labels that the kubelet must register with.
+    /// Other offerings that would do, the cheapest first, if the provider
+    /// [takes them](crate::ProviderInfo::max_types_per_create). Each has the capacity type of
+    /// `offering`, is in stock, and is within the pool's limits and the claim's price ceiling.
+    pub alternatives: Vec<Alternative>,
+    /// The labels that the kubelet must register with. They hold for every alternative too.
     pub register_labels: Labels,
     /// The taints that the kubelet must register with.
     pub register_taints: Vec<Taint>,
@@ -64,8 +79,33 @@ impl CreateRequest {
         if claim.version == ApiVersion::V1 || claim.meta.annotations.contains(keys::PLANNED_PODS) {
             merge::add_missing(&mut register_taints, &[keys::unregistered_taint()]);
         }
-        let offering = choice.id();
-        Self { template, claim, offering, register_labels, register_taints, previous_attempt: None }
+        Self {
+            template,
+            claim,
+            offering: choice.id(),
+            alternatives: Vec::new(),
+            register_labels,
+            register_taints,
+            previous_attempt: None,
+        }
+    }
+
+    /// Adds alternatives, whose types must have the same taints as the first. Only the labels that
+    /// all have in common are left to register with.
+    pub fn with_alternatives<'a>(mut self, choices: impl IntoIterator<Item = Choice<'a>>) -> Self {
+        for choice in choices {
+            let own = &self.claim.meta.labels;
+            self.register_labels
+                .retain(|key, value| own.contains(key) || choice.label(key) == Some(value));
+            let price = choice.offering.price;
+            self.alternatives.push(Alternative { offering: choice.id(), price });
+        }
+        self
+    }
+
+    /// Its offering, and then the alternatives.
+    pub fn offerings(&self) -> impl Iterator<Item = &OfferingId> {
+        [&self.offering].into_iter().chain(self.alternatives.iter().map(|it| &it.offering))
     }
 
     /// Names the instance that an earlier call for this claim may have made.
@@ -82,6 +122,7 @@ impl CreateRequest {
             instance_type: self.offering.instance_type.clone(),
             zone: self.offering.zone.clone(),
             capacity_type: self.offering.capacity_type.clone(),
+            reservation_id: self.offering.reservation_id.clone(),
             ..Instance::default()
         }
     }

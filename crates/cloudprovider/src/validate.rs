@@ -57,7 +57,7 @@ pub(crate) fn offerings(it: &InstanceType) -> impl Iterator<Item = Result<&Offer
     let mut seen = HashSet::new();
     it.offerings.iter().enumerate().map(move |(at, each)| {
         offering(each).map_err(|problem| format!("offerings[{at}]: {problem}"))?;
-        if !seen.insert((&each.zone, &each.capacity_type, &each.labels)) {
+        if !seen.insert((&each.zone, &each.capacity_type, &each.reservation_id, &each.labels)) {
             return Err(format!("offerings[{at}] repeats an earlier zone and capacity type"));
         }
         Ok(each)
@@ -73,6 +73,7 @@ fn offering(offering: &Offering) -> Result<(), String> {
     if !price.is_finite() || *price < 0.0 {
         return Err(format!("price is {price}; use zero or more"));
     }
+    offering.reservation_id.iter().try_for_each(|id| label_value("reservationID", id))?;
     labels(&offering.labels)
 }
 

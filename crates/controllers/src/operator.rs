@@ -154,6 +154,7 @@ impl Builder {
         let provider = self.provider.map(Checked::new).transpose()?.map(Arc::new);
         if let Some(provider) = &provider {
             let info = provider.info();
+            self.settings.allow_for_visibility(info.visibility_delay);
             if info.has_class_objects {
                 let class = &info.class_kind;
                 let resource = discovery.class(class).await?;

@@ -136,6 +136,18 @@ impl Settings {
         pool.replicas.is_some() && !self.static_capacity
     }
 
+    /// Lengthens the defaults for a cloud that may take `delay` to show a new instance. A claim
+    /// whose create had no reply waits that long before its next try.
+    pub(crate) fn allow_for_visibility(&mut self, delay: Duration) {
+        let usual = Self::default();
+        if self.gc_grace == usual.gc_grace {
+            self.gc_grace = self.gc_grace.max(delay);
+        }
+        if self.launch_timeout == usual.launch_timeout {
+            self.launch_timeout = self.launch_timeout.saturating_add(delay.min(self.gc_grace));
+        }
+    }
+
     pub(crate) fn is_dry_run(&self, controller: Controller) -> bool {
         self.dry_run && controller == Controller::Disruption
     }

@@ -7,6 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::{ApiVersion, keys};
 
+/// The price per hour of a machine that states none. Only the proportions matter.
+const PER_CPU: f64 = 0.03;
+const PER_GIB: f64 = 0.004;
+const PER_GPU: f64 = 1.0;
+/// How the names of accelerators' resources end.
+const ACCELERATORS: [&str; 4] = ["/gpu", "/neuron", "/gaudi", "/tpu"];
+
 /// A size of machine.
 #[derive(Debug, Clone, Default, PartialEq)]
 #[non_exhaustive]
@@ -35,6 +42,12 @@ impl InstanceType {
         Self { name: name.into(), capacity, offerings, ..Self::default() }
     }
 
+    /// How many GPUs and other accelerators it has.
+    fn accelerators(&self) -> f64 {
+        let is_one = |name: &str| ACCELERATORS.iter().any(|end| name.ends_with(end));
+        self.capacity.entries().filter(|it| is_one(it.0)).map(|it| it.1.as_f64()).sum()
+    }
+
     /// What is left for pods: capacity less overhead, and memory less huge pages.
     pub fn allocatable(&self) -> Resources {
         let left = |(name, amount): (&str, &Quantity)| *amount - self.overhead.amount(name);
@@ -45,6 +58,14 @@ impl InstanceType {
         }
         allocatable
     }
+}
+
+/// What stands for the hourly price of a machine with this capacity, where none is known.
+pub fn price_by_size(capacity: &Resources) -> f64 {
+    let gpus = capacity.entries().filter(|(name, _)| name.ends_with("/gpu"));
+    PER_CPU * capacity.amount("cpu").as_f64()
+        + PER_GIB * capacity.amount("memory").as_f64() / f64::from(1 << 30)
+        + PER_GPU * gpus.map(|(_, count)| count.as_f64()).sum::<f64>()
 }
 
 /// An instance type's price and availability in one zone and capacity type.
@@ -61,6 +82,9 @@ pub struct Offering {
     pub available: bool,
     /// How many more machines can be launched from it, if its stock is limited.
     pub remaining: Option<u32>,
+    /// The capacity reservation that it draws on. This tells apart two `reserved` offerings of one
+    /// type in one zone, each with its own stock.
+    pub reservation_id: Option<String>,
     /// Further labels of nodes launched from this offering.
     pub labels: Labels,
     /// What the cloud and CSI drivers label its Nodes with, such as their own name for the zone.
@@ -92,6 +116,9 @@ pub struct OfferingId {
     pub zone: String,
     /// The capacity type.
     pub capacity_type: String,
+    /// The capacity reservation, if the offering has one.
+    #[serde(default, rename = "reservationID", skip_serializing_if = "Option::is_none")]
+    pub reservation_id: Option<String>,
 }
 
 impl OfferingId {
@@ -99,7 +126,12 @@ impl OfferingId {
     pub fn new(instance_type: &str, zone: &str, capacity_type: &str) -> Self {
         let [instance_type, zone, capacity_type] =
             [instance_type, zone, capacity_type].map(Into::into);
-        Self { instance_type, zone, capacity_type }
+        Self { instance_type, zone, capacity_type, reservation_id: None }
+    }
+
+    /// The same offering in this capacity reservation, or in none.
+    pub fn in_reservation(self, reservation_id: Option<&str>) -> Self {
+        Self { reservation_id: reservation_id.map(Into::into), ..self }
     }
 
     /// Stands for every offering of its capacity type.
@@ -133,7 +165,10 @@ impl OfferingId {
 impl fmt::Display for OfferingId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.capacity_type, self.instance_type)?;
-        if self.zone.is_empty() { Ok(()) } else { write!(f, " in {}", self.zone) }
+        if !self.zone.is_empty() {
+            write!(f, " in {}", self.zone)?;
+        }
+        self.reservation_id.iter().try_for_each(|id| write!(f, " from {id}"))
     }
 }
 
@@ -153,7 +188,31 @@ impl<'a> Choice<'a> {
             instance_type: self.instance_type.name.clone(),
             zone: self.offering.zone.clone(),
             capacity_type: self.offering.capacity_type.clone(),
+            reservation_id: self.offering.reservation_id.clone(),
         }
+    }
+
+    /// Those of `others` that one launch may offer beside it, from the first `max_types` types, its
+    /// own included. They have its capacity type and taints, and accelerators only if it has some.
+    pub fn alternatives(
+        &self,
+        others: impl IntoIterator<Item = Self>,
+        max_types: usize,
+    ) -> Vec<Self> {
+        let (own, mut types) = (self.instance_type, BTreeSet::from([&self.instance_type.name]));
+        let may_stand_in = |other: &Self| {
+            let it = other.instance_type;
+            other.offering.capacity_type == self.offering.capacity_type
+                && (types.contains(&it.name) || types.len() < max_types)
+                && it.taints == own.taints
+                && (own.accelerators() > 0.0 || it.accelerators() == 0.0)
+                && other.id() != self.id()
+                && {
+                    types.insert(&it.name);
+                    true
+                }
+        };
+        others.into_iter().take_while(|_| max_types > 0).filter(may_stand_in).collect()
     }
 
     /// One label of a claim launched from this offering.
@@ -194,6 +253,7 @@ pub struct Catalogue {
     zone_keys: Arc<[String]>,
     rejected: Arc<[(String, String)]>,
     version_skew: Option<Arc<str>>,
+    missing_prices: Option<Arc<str>>,
 }
 
 impl Catalogue {
@@ -225,8 +285,8 @@ impl Catalogue {
 
     /// A copy that has `types` in place of its own.
     pub fn with_types(&self, types: Vec<InstanceType>) -> Self {
-        let (zone_keys, rejected) = (self.zone_keys.clone(), self.rejected.clone());
-        Self { zone_keys, rejected, version_skew: self.version_skew.clone(), ..Self::new(types) }
+        let Self { types, keys, .. } = Self::new(types);
+        Self { types, keys, ..self.clone() }
     }
 
     /// A copy with only some types. It still [defines](Self::defines) the labels of the others.
@@ -235,10 +295,12 @@ impl Catalogue {
     }
 
     /// Takes one machine from the offering's stock, if that is limited. A machine whose zone was
-    /// left to the cloud counts against the first.
+    /// left to the cloud, or whose reservation is not known, counts against the first.
     pub fn take_stock(&mut self, id: &OfferingId) {
         let is_it = |it: &Offering| {
-            (id.zone.is_empty() || it.zone == id.zone) && it.capacity_type == id.capacity_type
+            (id.zone.is_empty() || it.zone == id.zone)
+                && it.capacity_type == id.capacity_type
+                && (id.reservation_id.is_none() || it.reservation_id == id.reservation_id)
         };
         let found = self.types.iter().enumerate().find(|(_, it)| it.name == id.instance_type);
         let Some((ty, found)) = found else { return };
@@ -268,6 +330,29 @@ impl Catalogue {
     /// Which of the pool's machines are too old for the control plane, or for its next upgrade.
     pub fn version_skew(&self) -> Option<&str> {
         self.version_skew.as_deref()
+    }
+
+    /// A copy for a cloud whose prices cannot be had, because of `cause`. Every offering is priced
+    /// [by its type's size](price_by_size), so only a smaller machine is a saving. A reservation is
+    /// paid for already, and so is almost free.
+    pub fn without_prices(&self, cause: &str) -> Self {
+        let sized = self.map_types(|it| {
+            let size = price_by_size(&it.capacity).max(PER_GPU * it.accelerators());
+            for offering in &mut it.offerings {
+                offering.price = match offering.capacity_type.as_str() {
+                    "reserved" => size * 1e-6,
+                    // Enough to break a tie at a launch, and too little to count as a saving.
+                    "spot" => size * (1.0 - 1e-12),
+                    _ => size,
+                };
+            }
+        });
+        Self { missing_prices: Some(cause.into()), ..sized }
+    }
+
+    /// Why its prices only stand for sizes, if they do.
+    pub fn missing_prices(&self) -> Option<&str> {
+        self.missing_prices.as_deref()
     }
 
     /// Its types.

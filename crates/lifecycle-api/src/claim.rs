@@ -157,7 +157,8 @@ impl Claim {
     pub fn offering(&self) -> Option<OfferingId> {
         let label = |key| self.meta.labels.get(key).filter(|_| self.has_reached(Stage::Launched));
         let zone = label(names::ZONE).unwrap_or_default();
-        Some(OfferingId::new(label(names::INSTANCE_TYPE)?, zone, label(keys::CAPACITY_TYPE)?))
+        let id = OfferingId::new(label(names::INSTANCE_TYPE)?, zone, label(keys::CAPACITY_TYPE)?);
+        Some(id.in_reservation(self.meta.annotations.get(keys::RESERVATION_ID)))
     }
 
     /// The offerings that had no capacity for it.

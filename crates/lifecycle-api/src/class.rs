@@ -88,6 +88,10 @@ pub struct NodeClassStatus {
     /// A class is usable unless it has a Ready condition that is not True.
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
+    /// Its other fields, which only the provider understands.
+    #[serde(flatten)]
+    #[schemars(skip)]
+    pub fields: serde_json::Map<String, serde_json::Value>,
 }
 
 /// Settings for simulated nodes.

@@ -65,6 +65,8 @@ pub const LAUNCHED_FOR: &str = "joiner/launched-for";
 pub const UNAVAILABLE: &str = "joiner/unavailable-offerings";
 /// Claim annotation: the offering of the last create call, as JSON.
 pub const OFFERING: &str = "joiner/offering";
+/// Claim annotation: the capacity reservation that its instance runs in.
+pub const RESERVATION_ID: &str = "joiner/reservation-id";
 /// Claim annotation: its type's capacity in the catalogue, as JSON, if its instance reported another.
 pub const LISTED_CAPACITY: &str = "joiner/listed-capacity";
 /// Claim annotation: the offerings to try only after all others, as a JSON array.

@@ -52,7 +52,7 @@ pub use affinity::{
     PodAffinityTerm, PreferredNodeTerm, PreferredPodTerm, SpreadConstraint, WhenUnsatisfiable,
 };
 pub use buffer::{BufferRef, BufferSpec, BufferStatus, CapacityBuffer};
-pub use catalogue::{Catalogue, Choice, InstanceType, Offering, OfferingId};
+pub use catalogue::{Catalogue, Choice, InstanceType, Offering, OfferingId, price_by_size};
 pub use claim::{Claim, ClaimSpec};
 pub use class::{
     ClassKind, ClassRef, KWOKNodeClass, KWOKNodeClassSpec, NodeClass, NodeClassStatus,

@@ -20,10 +20,7 @@ use crate::{
 };
 
 const SET_ASIDE_FOR: Duration = Duration::from_mins(10);
-/// The price per hour of a machine that states none. Only the proportions matter.
-const PER_CPU: f64 = 0.03;
-const PER_GIB: f64 = 0.004;
-const PER_GPU: f64 = 1.0;
+/// What a spot machine that states no price costs, as a share of the default price.
 const SPOT_SHARE: f64 = 0.4;
 /// The kubelet's default threshold for evicting pods.
 const MEMORY_OVERHEAD: Quantity = Quantity::whole(100 << 20).binary();
@@ -287,10 +284,7 @@ impl Blueprint {
 }
 
 fn price_by_size(capacity: &Resources, capacity_type: &str) -> f64 {
-    let gpus = capacity.entries().filter(|(name, _)| name.ends_with("/gpu"));
-    let by_size = PER_CPU * capacity.amount("cpu").as_f64()
-        + PER_GIB * capacity.amount("memory").as_f64() / f64::from(1 << 30)
-        + PER_GPU * gpus.map(|(_, count)| count.as_f64()).sum::<f64>();
+    let by_size = lifecycle_api::price_by_size(capacity);
     if capacity_type == "spot" { by_size * SPOT_SHARE } else { by_size }
 }
 

@@ -131,6 +131,12 @@ fn create_input(request: &CreateRequest) -> Value {
     input["requests"] = json!(claim.spec.requests);
     input["registerLabels"] = json!(request.register_labels);
     input["registerTaints"] = json!(request.register_taints);
+    if let Some(reservation) = &offering.reservation_id {
+        input["reservationID"] = json!(reservation);
+    }
+    if !request.alternatives.is_empty() {
+        input["alternatives"] = json!(request.alternatives);
+    }
     if let Some(kubelet) = &claim.spec.kubelet {
         input["kubelet"] = json!(kubelet);
     }
@@ -172,7 +178,7 @@ impl CloudProvider for Exec {
 
     async fn create(&self, request: &CreateRequest) -> Result<Instance, Error> {
         let result = self.find_or_create(request).await;
-        if matches!(result, Err(Error::InsufficientCapacity(_) | Error::Shortage(..))) {
+        if result.as_ref().is_err_and(Error::is_shortage) {
             self.catalogues.lock().clear();
         }
         result

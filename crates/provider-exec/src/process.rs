@@ -241,9 +241,11 @@ fn typed_error(verb: Verb, status: ExitStatus, stdout: &[u8], stderr: &str) -> O
     match (reply["error"].as_str()?, verb) {
         ("NotFound", Verb::Get | Verb::Delete) => Some(Error::NotFound),
         ("InsufficientCapacity", Verb::Create) => {
-            Some(match serde_json::from_value(reply["scope"].clone()) {
-                Ok(scope) => Error::Shortage(scope, reason),
-                Err(_) => Error::InsufficientCapacity(reason),
+            let scope = serde_json::from_value(reply["scope"].clone());
+            Some(match (scope, serde_json::from_value(reply["soldOut"].clone())) {
+                (Ok(scope), _) => Error::Shortage(scope, reason),
+                (_, Ok(offerings)) => Error::SoldOut(offerings, reason),
+                _ => Error::InsufficientCapacity(reason),
             })
         }
         ("Refused", Verb::Create) => Some(Error::Refused(reason)),

@@ -29,6 +29,9 @@ pub(crate) struct Info {
     repair_policies: Option<Vec<Repair>>,
     delete_stops_machine: Option<bool>,
     zone_keys: Option<Vec<String>>,
+    max_types_per_create: Option<usize>,
+    visibility_delay: Option<String>,
+    reservation_labels: Option<Vec<String>>,
 }
 
 #[derive(Deserialize)]
@@ -46,6 +49,12 @@ pub(crate) fn info(reply: Info) -> Result<(ProviderInfo, Vec<String>), String> {
     info.idempotent = reply.idempotent.unwrap_or(false);
     info.reports_interruptions = reply.interruptions.unwrap_or(false);
     info.delete_stops_machine = reply.delete_stops_machine.unwrap_or(true);
+    info.max_types_per_create = reply.max_types_per_create.unwrap_or(0);
+    info.reservation_labels = reply.reservation_labels;
+    if let Some(delay) = reply.visibility_delay {
+        info.visibility_delay =
+            parse_duration(&delay).map_err(|error| format!("visibilityDelay: {error}"))?;
+    }
     for (at, repair) in reply.repair_policies.into_iter().flatten().enumerate() {
         let toleration = parse_duration(&repair.toleration_duration)
             .map_err(|error| format!("repairPolicies[{at}].tolerationDuration: {error}"))?;
@@ -65,6 +74,8 @@ struct OfferingReply {
     price: f64,
     available: Option<bool>,
     remaining: Option<u32>,
+    #[serde(rename = "reservationID")]
+    reservation_id: Option<String>,
     labels: Option<Labels>,
 }
 
@@ -103,6 +114,7 @@ fn instance_type(
                 let mut offering = Offering::new(reply.zone, reply.capacity_type, reply.price);
                 offering.available = reply.available.unwrap_or(true);
                 offering.remaining = reply.remaining;
+                offering.reservation_id = reply.reservation_id.filter(|it| !it.is_empty());
                 offering.labels = reply.labels.unwrap_or_default();
                 it.offerings.push(offering);
             }
@@ -134,6 +146,8 @@ fn instance(object: &Object) -> Instance {
     (it.provider_id, it.state) = (provider_id.unwrap_or_default(), state);
     (it.cluster_id, it.claim_uid) = (cluster_id, claim_uid);
     it.image_id = stated(or_default(object.optional("imageID"), &mut dropped));
+    it.reservation_id = stated(or_default(object.optional("reservationID"), &mut dropped));
+    it.sold_out = or_default(object.optional("soldOut"), &mut dropped).unwrap_or_default();
     it.labels = readable::<String>(object, "labels", &mut dropped).into_iter().collect();
     it.capacity = readable::<Quantity>(object, "capacity", &mut dropped).into_iter().collect();
     (it.problem, it.dropped) = (problems.into_iter().next(), dropped);

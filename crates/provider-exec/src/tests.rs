@@ -398,3 +398,41 @@ async fn a_throttled_script_and_a_call_that_never_ran_did_nothing() {
     assert_eq!(delay(hurried.create(&request()).await.unwrap_err()), None);
     assert_eq!(fixture.read("verbs"), "info\n");
 }
+
+#[tokio::test]
+async fn a_script_that_asks_for_alternatives_gets_them_and_can_say_which_ran_out() {
+    let script = TestScript::new();
+    let plain = script.connect(TIMEOUT).await.info();
+    assert_eq!((plain.max_types_per_create, plain.visibility_delay), (0, Duration::ZERO));
+    let info = json!({
+        "name": "test", "providerIDPrefix": "test://", "maxTypesPerCreate": 20,
+        "visibilityDelay": "90s", "reservationLabels": ["a.io/reservation"],
+    });
+    script.reply(info, 0);
+    let exec = Exec::connect(script.path("script"), TIMEOUT, "c").await.unwrap();
+    let ProviderInfo { max_types_per_create, visibility_delay, reservation_labels, .. } =
+        exec.info();
+    assert_eq!((max_types_per_create, visibility_delay.as_secs()), (20, 90));
+    assert_eq!(reservation_labels.unwrap(), ["a.io/reservation"]);
+
+    let offering = json!({"zone": "y", "capacityType": "spot", "price": 2.5, "reservationID": "r"});
+    script.reply(json!([{"name": "u", "capacity": {"cpu": 1}, "offerings": [offering]}]), 0);
+    let catalogue = exec.instance_types(&template(json!({}))).await.unwrap();
+    let request = request().with_alternatives(catalogue.choices());
+    let first = json!([request.offering]);
+    let chosen = json!({"instanceType": "u", "zone": "y", "reservationID": "r", "soldOut": first});
+    script.reply(machine(chosen), 0);
+    let made = exec.create(&request).await.unwrap();
+    assert_eq!(made.offering(), request.alternatives[0].offering);
+    assert_eq!(json!(made.sold_out), first);
+    let input: Value = serde_json::from_str(&script.read("create.json")).unwrap();
+    let alternative = json!({
+        "instanceType": "u", "zone": "y", "capacityType": "spot", "reservationID": "r", "price": 2.5,
+    });
+    assert_eq!(input["alternatives"], json!([alternative]));
+    assert_eq!(input["registerLabels"], json!({"karpenter.sh/capacity-type": "spot"}));
+
+    script.reply(json!({"error": "InsufficientCapacity", "soldOut": first}), 1);
+    let refusal = exec.create(&request).await;
+    assert!(matches!(refusal, Err(Error::SoldOut(named, _)) if json!(named) == first));
+}

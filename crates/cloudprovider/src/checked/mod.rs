@@ -23,7 +23,8 @@ use self::panics::catch_panic_now;
 pub use self::{hook::CheckedHook, reply::catalogue};
 use crate::{
     Catalogue, CloudProvider, CreateRequest, Error, Instance, InstanceRef, Interruption,
-    LaunchContext, NodeGroups, ProviderInfo, RegistrationHook, validate,
+    InterruptionMessage, LaunchContext, Leader, NodeGroups, ProviderInfo, RegistrationHook,
+    validate,
 };
 
 const INVALID_REPLIES: &str = "joiner_provider_invalid_replies_total";
@@ -67,17 +68,22 @@ impl Checked {
         Ok(annotations)
     }
 
+    /// Whether `problem` has not been logged yet.
+    fn is_new(&self, problem: &str) -> bool {
+        let mut logged = self.logged.lock();
+        if logged.len() == MAX_LOGGED {
+            logged.clear();
+        }
+        let hash = logged.hasher().hash_one(problem);
+        logged.insert(hash)
+    }
+
     /// Counts one reply as invalid if it has `problems`, and logs each problem once.
     fn report(&self, method: &'static str, problems: impl IntoIterator<Item = String>) {
         let mut is_invalid = false;
         for problem in problems {
             is_invalid = true;
-            let mut logged = self.logged.lock();
-            if logged.len() == MAX_LOGGED {
-                logged.clear();
-            }
-            let hash = logged.hasher().hash_one(&problem);
-            if logged.insert(hash) {
+            if self.is_new(&problem) {
                 let problem = one_line(&problem, 1000);
                 tracing::warn!(method, "the provider's reply is not valid: {problem}");
             }
@@ -101,6 +107,14 @@ impl Checked {
 
     fn instance(&self, method: &'static str, instance: Instance) -> Instance {
         self.instances(method, vec![instance]).pop().unwrap_or_default()
+    }
+
+    fn keep_own_notices(&self, method: &'static str, notices: &mut Vec<Interruption>) {
+        let foreign = notices.extract_if(.., |it| !self.info.owns(&it.provider_id));
+        let problem = |it: Interruption| {
+            format!("the provider ID {:?} has another prefix; it is left out", it.provider_id)
+        };
+        self.report(method, foreign.map(problem));
     }
 
     fn without_invalid_types(&self, catalogue: Catalogue) -> Catalogue {
@@ -140,11 +154,19 @@ impl CloudProvider for Checked {
             return Err(self.refuse("GetInstanceTypes", problem));
         }
         self.report("GetInstanceTypes", problems.map(|it| format!("{it}; it is left out")));
+        if let Some(cause) = catalogue.missing_prices().filter(|it| self.is_new(it)) {
+            let cause = one_line(cause, 600);
+            tracing::warn!("the provider has no prices, so its offerings go by size: {cause}");
+        }
         Ok(catalogue)
     }
 
     async fn create(&self, request: &CreateRequest) -> Result<Instance, Error> {
-        let made = catch_panic(PROVIDER, async { self.provider.create(request).await }).await?;
+        let mut made = catch_panic(PROVIDER, async { self.provider.create(request).await }).await;
+        if let Ok(Instance { sold_out, .. }) | Err(Error::SoldOut(sold_out, _)) = &mut made {
+            reply::keep_storable_offerings(sold_out);
+        }
+        let made = made?;
         let made = reply::instance(&self.info, made);
         match reply::created_for(request, &made) {
             Ok(()) => Ok(self.instance("Create", made)),
@@ -180,15 +202,29 @@ impl CloudProvider for Checked {
 
     async fn interruptions(&self, cluster_id: &str) -> Result<Vec<Interruption>, Error> {
         let call = async { self.provider.interruptions(cluster_id).await };
-        let (all, foreign): (Vec<_>, Vec<_>) = catch_panic(PROVIDER, call)
-            .await?
-            .into_iter()
-            .partition(|it| self.info.owns(&it.provider_id));
-        let problem = |it: &Interruption| {
-            format!("the provider ID {:?} has another prefix; it is left out", it.provider_id)
-        };
-        self.report("Interruptions", foreign.iter().map(problem));
+        let mut all = catch_panic(PROVIDER, call).await?;
+        self.keep_own_notices("Interruptions", &mut all);
         Ok(all)
+    }
+
+    async fn receive_interruptions(
+        &self,
+        cluster_id: &str,
+    ) -> Result<Vec<InterruptionMessage>, Error> {
+        let call = async { self.provider.receive_interruptions(cluster_id).await };
+        let mut all = catch_panic(PROVIDER, call).await?;
+        for message in &mut all {
+            self.keep_own_notices("ReceiveInterruptions", &mut message.notices);
+        }
+        Ok(all)
+    }
+
+    async fn acknowledge_interruption(&self, receipt: &str) -> Result<(), Error> {
+        catch_panic(PROVIDER, async { self.provider.acknowledge_interruption(receipt).await }).await
+    }
+
+    async fn run_on_leader(&self, leader: &dyn Leader) -> Result<(), Error> {
+        catch_panic(PROVIDER, async { self.provider.run_on_leader(leader).await }).await
     }
 
     fn registration_hooks(&self) -> Vec<Arc<dyn RegistrationHook>> {

@@ -4,11 +4,16 @@ use std::collections::HashSet;
 
 use lifecycle_core::{Labels, text::one_line};
 
-use crate::{Catalogue, CreateRequest, Instance, InstanceState, ProviderInfo, validate};
+use crate::{
+    Catalogue, CreateRequest, Instance, InstanceState, OfferingId, ProviderInfo, validate,
+};
 
 const MAX_PROBLEM_BYTES: usize = 300;
 const MAX_IMAGE_BYTES: usize = 4096;
 const MAX_REASON_BYTES: usize = 128;
+/// With these two bounds, the offerings that have run out fit into a claim's annotation.
+const MAX_SOLD_OUT: usize = 512;
+const MAX_OFFERING_BYTES: usize = 150;
 
 /// Whether `outcome` is a success. If not, its problem is added to `problems`.
 fn passes(outcome: Result<(), String>, problems: &mut Vec<String>) -> bool {
@@ -17,7 +22,7 @@ fn passes(outcome: Result<(), String>, problems: &mut Vec<String>) -> bool {
 
 /// Drops the optional values that are not valid. A bad required field becomes the `problem`.
 pub(crate) fn instance(info: &ProviderInfo, mut it: Instance) -> Instance {
-    let Instance { labels, annotations, capacity, image_id, dropped, .. } = &mut it;
+    let Instance { labels, annotations, capacity, image_id, reservation_id, dropped, .. } = &mut it;
     if validate::labels(labels).is_err() {
         labels.retain(|key, value| passes(validate::pair("labels", key, value), dropped));
     }
@@ -28,6 +33,7 @@ pub(crate) fn instance(info: &ProviderInfo, mut it: Instance) -> Instance {
     if image_id.take_if(|id| id.len() > MAX_IMAGE_BYTES).is_some() {
         dropped.push(format!("imageID has more than {MAX_IMAGE_BYTES} bytes"));
     }
+    reservation_id.take_if(|id| !passes(validate::label_value("reservationID", id), dropped));
 
     let mut problems = Vec::new();
     passes(it.problem.take().map_or(Ok(()), Err), &mut problems);
@@ -54,6 +60,12 @@ pub(super) fn keep_valid_annotations(annotations: &mut Labels, dropped: &mut Vec
     }
     let mut left = validate::MAX_ANNOTATION_BYTES;
     annotations.retain(|key, value| passes(validate::annotation(key, value, &mut left), dropped));
+}
+
+/// Leaving one out costs only a later try of it.
+pub(super) fn keep_storable_offerings(offerings: &mut Vec<OfferingId>) {
+    offerings.retain(|it| it.to_string().len() <= MAX_OFFERING_BYTES);
+    offerings.truncate(MAX_SOLD_OUT);
 }
 
 /// Describes all that was wrong with `it`, for the log.

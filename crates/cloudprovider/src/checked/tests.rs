@@ -174,9 +174,15 @@ async fn a_panic_is_an_error_of_that_call_only() {
         Method::Drift => cloud.drift(&request.template, &request.claim).await.map(drop),
         Method::Delete => cloud.delete(&wanted).await,
         Method::Interruptions => cloud.interruptions("c").await.map(drop),
+        Method::ReceiveInterruptions => cloud.receive_interruptions("c").await.map(drop),
+        Method::AcknowledgeInterruption => cloud.acknowledge_interruption("1").await,
+        Method::RunOnLeader => unreachable!("it needs a leader"),
     };
     use Method::*;
-    for method in [InstanceTypes, Create, Get, List, Drift, Delete, Interruptions] {
+    let queue = [ReceiveInterruptions, AcknowledgeInterruption];
+    for method in
+        [InstanceTypes, Create, Get, List, Drift, Delete, Interruptions].into_iter().chain(queue)
+    {
         fake.panic_on(method);
         assert_untyped(call(method).await, &["panicked", &format!("{method:?}")]);
         call(method).await.unwrap();
@@ -216,4 +222,26 @@ async fn a_hook_that_panics_or_sets_a_bad_label_fails_and_changes_nothing() {
     node.meta.name = "a".into();
     assert_eq!(hook.run(&mut claim, &node).await.unwrap(), HookOutcome::Done);
     assert_eq!(claim.meta.labels.get("node"), Some("a"));
+}
+
+#[tokio::test]
+async fn a_message_is_kept_without_its_foreign_notices() {
+    let (cloud, checked) = checked();
+    let notice = |id| Interruption::new(id, crate::InterruptionKind::Spot, Default::default());
+    cloud.send(InterruptionMessage::new("1", vec![notice("other://1"), notice("fake://1")]));
+    cloud.send(InterruptionMessage::new("2", vec![notice("other://2")]));
+    let expected = [("1", vec![notice("fake://1")]), ("2", vec![])];
+    let expected = expected.map(|(receipt, notices)| InterruptionMessage::new(receipt, notices));
+    assert_eq!(checked.receive_interruptions("c").await.unwrap(), expected);
+}
+
+#[tokio::test]
+async fn the_offerings_that_have_run_out_fit_into_an_annotation() {
+    let (cloud, checked) = checked();
+    let named = |name: String| crate::OfferingId::new(&name, "zone-a", "spot");
+    let all = ["x".repeat(1 << 20)].into_iter().chain((0..10_000).map(|it| format!("{it:0130}")));
+    cloud.fail(Method::Create, Error::SoldOut(all.map(named).collect(), "quota".into()));
+    let Err(Error::SoldOut(kept, _)) = checked.create(&request()).await else { panic!() };
+    let bytes = serde_json::json!(kept).to_string().len();
+    assert!(!kept.is_empty() && bytes <= validate::MAX_ANNOTATION_BYTES, "{bytes}");
 }

@@ -127,7 +127,11 @@ impl Caller {
         let (mut request, wait) = (request.clone(), self.wait());
         self.note(request.earlier_instance());
         loop {
-            let made = self.guarded(|| self.provider.create(&request)).await?;
+            let made = self.guarded(|| self.provider.create(&request)).await;
+            if matches!(made, Ok(_) | Err(Error::Other(_))) {
+                self.await_visible(&request.earlier_instance()).await;
+            }
+            let made = made?;
             if !made.provider_id.is_empty() {
                 self.note(self.name(Some(&made.provider_id), Some(&request.claim.meta.uid)));
                 return Ok(made);
@@ -139,26 +143,35 @@ impl Caller {
         }
     }
 
+    /// The clean-up would take an instance that the cloud does not show yet for gone.
+    async fn await_visible(&self, wanted: &InstanceRef) {
+        let patience = self.info.visibility_delay;
+        let wait = Wait { patience, wanted: None, ..self.wait() };
+        while !patience.is_zero() && self.get(wanted).await.is_err() && wait.again().await {}
+    }
+
     /// Makes an instance for a new claim, with `calls` calls at once.
     pub(super) async fn launch(
         &self,
         calls: usize,
     ) -> Result<(CreateRequest, Vec<Instance>), Error> {
         let catalogue = self.instance_types().await?;
-        let choices = catalogue.suitable(&Requirements::default(), &Resources::new());
+        let mut choices = catalogue.suitable(&Requirements::default(), &Resources::new());
+        choices.retain(|it| it.offering.is_in_stock());
+        choices.truncate(OFFERINGS);
         let mut shortage = Error::InsufficientCapacity("no offering is available".into());
-        for choice in choices.into_iter().filter(|it| it.offering.is_in_stock()).take(OFFERINGS) {
+        for (at, &choice) in choices.iter().enumerate() {
             let uid = new_uid();
             let mut meta = Meta::named(format!("conformance-{}", &uid[..8]));
             (meta.uid, meta.created) = (uid, Some(Timestamp::now()));
             let claim = Claim::new(ApiVersion::V1, meta, ClaimSpec::default());
-            let request = CreateRequest::new(self.template.clone(), claim, choice);
+            let later = choices[at..].iter().copied();
+            let request = CreateRequest::new(self.template.clone(), claim, choice)
+                .with_alternatives(choice.alternatives(later, self.info.max_types_per_create));
             let made = futures::future::join_all((0..calls).map(|_| self.create(&request))).await;
             match made.into_iter().collect() {
                 Ok(made) => return Ok((request, made)),
-                Err(error @ (Error::InsufficientCapacity(_) | Error::Shortage(..))) => {
-                    shortage = error
-                }
+                Err(error) if error.is_shortage() => shortage = error,
                 Err(error) => return Err(error),
             }
         }

@@ -1,6 +1,6 @@
 //! Checks a provider against the rules that the controllers rely on.
 //!
-//! The suite **creates real instances** of the cheapest offering, two if all goes well, and
+//! The suite **creates real instances** of one of the cheapest offerings, two if all goes well, and
 //! deletes them again. They carry a cluster ID of their own, so a running Joiner leaves them alone.
 //!
 //! ```

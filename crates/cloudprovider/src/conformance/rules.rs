@@ -47,6 +47,15 @@ impl TestInstance {
         &self.request.claim.meta.uid
     }
 
+    /// The instance that was asked for, from the offering that the provider chose if it had a choice.
+    fn expected(&self) -> Instance {
+        let (mut request, made) = (self.request.clone(), &self.made);
+        if self.request.offerings().any(|it| *it == made.offering()) {
+            request.offering = made.offering();
+        }
+        request.instance(&made.provider_id)
+    }
+
     fn both_ids(&self, caller: &Caller) -> InstanceRef {
         caller.name(Some(&self.made.provider_id), Some(self.uid()))
     }
@@ -136,13 +145,14 @@ impl Run {
     }
 
     async fn create(&mut self) -> Result<(), NotPassed> {
-        let TestInstance { request, made } = self.launch().await?;
+        let subject = self.launch().await?;
+        let made = &subject.made;
         let (id, info) = (&made.provider_id, &self.caller.info);
         let prefix = &info.provider_id_prefix;
         ensure(id.starts_with(prefix), format!("the provider ID {id:?} lacks {prefix:?}"))?;
         ensure(made.state != InstanceState::Terminating, "the new instance is terminating")?;
-        is_valid("create", &made, info)?;
-        agree("create", &made, &request.instance(id))
+        is_valid("create", made, info)?;
+        agree("create", made, &subject.expected())
     }
 
     async fn idempotence(&mut self) -> Result<(), NotPassed> {
@@ -166,7 +176,7 @@ impl Run {
         ensure(listed.len() < 2, "a second create answered with the first, but made another")?;
 
         let (second, made) = match caller.launch(1 + usize::from(caller.info.idempotent)).await {
-            Err(Error::InsufficientCapacity(_) | Error::Shortage(..)) => return Ok(()),
+            Err(error) if error.is_shortage() => return Ok(()),
             result => result.map_err(failed("create for a second claim"))?,
         };
         let listed = caller.listed(&second.claim.meta.uid).await.unwrap_or_default();
@@ -180,7 +190,7 @@ impl Run {
     async fn get_and_list(&mut self) -> Result<(), NotPassed> {
         let (subject, caller) = (self.subject().await?, &self.caller);
         let (id, uid) = (subject.made.provider_id.as_str(), subject.uid());
-        let expected = subject.request.instance(id);
+        let expected = subject.expected();
         // Compare with create's reply, since the create rule reports where that differs from the
         // request.
         let agrees = |call, found: &Instance| {
@@ -319,6 +329,7 @@ fn agree(call: &str, found: &Instance, expected: &Instance) -> Result<(), NotPas
             ("instance type", it.instance_type.clone()),
             ("zone", it.zone.clone()),
             ("capacity type", it.capacity_type.clone()),
+            ("reservation ID", it.reservation_id.clone().unwrap_or_default()),
         ]
     };
     fields(found).into_iter().zip(fields(expected)).try_for_each(|((field, is), (_, should))| {

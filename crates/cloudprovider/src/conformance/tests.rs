@@ -132,3 +132,32 @@ async fn a_run_that_is_stopped_or_dropped_cleans_up() {
     tokio::time::sleep(Duration::from_mins(1)).await;
     assert_eq!(cloud.instances(), []);
 }
+
+fn cloud_that(change: impl FnOnce(&mut ProviderInfo)) -> Fake {
+    let mut info = Fake::new().info();
+    change(&mut info);
+    Fake::new().with_info(info)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_provider_may_launch_an_alternative() {
+    let cloud = cloud_that(|it| it.max_types_per_create = 2);
+    cloud.set_sold_out(vec![crate::OfferingId::new("small", "zone-a", "spot")]);
+    let report = check(Arc::new(cloud.clone())).await;
+    assert!(report.passed(), "{report}");
+    let mut asked = cloud.calls().into_iter().filter_map(|it| it.request);
+    assert!(asked.all(|it| it.offering.zone == "zone-a" && !it.alternatives.is_empty()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_that_shows_late_is_not_left_behind() {
+    for is_reply_lost in [false, true] {
+        let cloud = cloud_that(|it| it.visibility_delay = Duration::from_mins(4));
+        if is_reply_lost {
+            cloud.fail_after_effect(Method::Create, Error::other("connection reset"));
+        }
+        let report = check(Arc::new(cloud.clone())).await;
+        assert_eq!(report.passed(), !is_reply_lost, "{report}");
+        assert_eq!(cloud.instances(), []);
+    }
+}

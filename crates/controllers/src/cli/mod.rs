@@ -8,6 +8,7 @@
 //! }
 //! ```
 
+mod classes;
 mod connect;
 mod flag;
 mod gauges;
@@ -20,6 +21,7 @@ mod proxy;
 mod serve;
 mod tuning;
 
+pub use classes::read_classes;
 pub use connect::ConnectionArgs;
 pub use process::{block_on, log_to_stderr, shutdown_signal};
 pub use program::Program;

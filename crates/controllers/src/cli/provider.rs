@@ -32,6 +32,8 @@ pub fn class_crds(providers: Providers) -> impl Iterator<Item = CustomResourceDe
     providers.iter().map(|it| (it.class_crd)())
 }
 
+const CONNECT_ONCE: Connect = |path| ConnectionArgs::reach_file(path, OnOutage::Fail).boxed();
+
 /// The provider that a command line chose, if any, with its flags.
 pub struct ProviderArgs {
     providers: Providers,
@@ -83,9 +85,15 @@ impl ProviderArgs {
         client: Option<kube::Client>,
         cluster_id: &str,
     ) -> Result<Arc<dyn CloudProvider>> {
-        let connect: Connect = |path| ConnectionArgs::reach_file(path, OnOutage::Fail).boxed();
         let flags = self.definition()?.read(&self.matches)?;
-        flags.start(&Startup::new(client, cluster_id, connect)).await
+        flags.start(&Startup::new(client, cluster_id, CONNECT_ONCE)).await
+    }
+
+    /// Starts it only to ask for its instance types, which needs no cluster.
+    pub async fn start_for_catalogue(&self, cluster_id: &str) -> Result<Arc<dyn CloudProvider>> {
+        let mut startup = Startup::new(None, cluster_id, CONNECT_ONCE);
+        startup.is_for_catalogue = true;
+        self.definition()?.read_for_catalogue(&self.matches)?.start(&startup).await
     }
 
     /// Checks its flags now, and returns a start that outlasts an outage.

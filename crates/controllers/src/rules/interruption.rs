@@ -38,6 +38,12 @@ pub(crate) struct Notice {
     /// Whether the deadline has come near, which tells a drain that began earlier.
     #[serde(default, rename = "near", skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_near: bool,
+    /// Whether a queue has delivered it. That happens once, so it is never withdrawn or put off.
+    #[serde(default, rename = "delivered", skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_delivered: bool,
+    /// Whether it is only kept until it [counts].
+    #[serde(default, rename = "early", skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_early: bool,
 }
 
 pub(crate) fn is_near(deadline: Timestamp, now: Timestamp) -> bool {
@@ -53,7 +59,7 @@ pub(crate) fn counts(claim: &Claim, deadline: Timestamp, now: Timestamp) -> bool
 
 impl Notice {
     pub(crate) fn of(claim: &Claim) -> Option<Self> {
-        NOTICE.on(&claim.meta).ok()
+        NOTICE.on(&claim.meta).ok().filter(|it| !it.is_early)
     }
 
     /// The stored notice, unless the node has outlived it.
@@ -84,7 +90,11 @@ impl Notice {
 
 impl fmt::Display for Notice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the cloud will stop its instance at {:.0} ({:?})", self.deadline, self.kind)
+        let Self { deadline, kind, .. } = self;
+        match kind.has_happened() {
+            true => write!(f, "the cloud reports that its instance does not work ({kind:?})"),
+            false => write!(f, "the cloud will stop its instance at {deadline:.0} ({kind:?})"),
+        }
     }
 }
 

@@ -128,7 +128,7 @@ pub(crate) fn label_node(labels: &mut Labels, claim: &Claim) {
 
 /// The type and the offering of `instance`. What the catalogue no longer lists has only its name.
 pub(crate) fn launched_as(instance: &Instance, catalogue: &Catalogue) -> (InstanceType, Offering) {
-    let Instance { instance_type: name, zone, capacity_type, .. } = instance;
+    let Instance { instance_type: name, zone, capacity_type, reservation_id, .. } = instance;
     let unlisted = || InstanceType::new(name, Default::default(), Vec::new());
     let instance_type = catalogue.get(name).cloned().unwrap_or_else(unlisted);
     // Offerings that differ only in labels are told apart by the instance's own.
@@ -136,6 +136,7 @@ pub(crate) fn launched_as(instance: &Instance, catalogue: &Catalogue) -> (Instan
         labels.iter().all(|(key, value)| instance.labels.get(key).is_none_or(|own| own == value))
     };
     let offering = (instance_type.offerings.iter())
+        .filter(|it| reservation_id.is_none() || it.reservation_id == *reservation_id)
         .find(|it| it.zone == *zone && it.capacity_type == *capacity_type && agrees(&it.labels))
         .map_or_else(|| Offering::new(zone, capacity_type, 0.0), Offering::clone);
     (instance_type, offering)
@@ -164,6 +165,9 @@ pub(crate) fn record_launch(
     labels.overlay(&own_labels(claim, catalogue));
     claim.meta.labels = labels;
     claim.meta.annotations.overlay(&instance.annotations);
+    if let Some(id) = instance.reservation_id.as_ref().or(offering.reservation_id.as_ref()) {
+        claim.meta.annotations.set(keys::RESERVATION_ID, id.as_str());
+    }
 
     if !is_same_size(&sized.capacity, &instance.capacity) {
         LISTED_CAPACITY.set(&mut claim.meta, Some(&sized.capacity));

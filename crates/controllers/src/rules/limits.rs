@@ -49,6 +49,23 @@ pub(crate) fn is_surplus(
             .any(|(name, limit)| used.amount(name) > *limit && !own.amount(name).is_zero())
 }
 
+/// The most of each limited resource that the machine of an unlaunched claim may have: its requests,
+/// and an equal share with the pool's other such claims of what is left.
+pub(crate) fn allowance(view: &View, pool: &Pool, claim: &Claim) -> Resources {
+    let (key, mut allowed) = (pool.key(), Resources::new());
+    for (name, limit) in pool.limits.entries().filter(|(name, _)| *name != keys::NODES) {
+        let own = claim.spec.requests.amount(name);
+        let (mut left, mut sharing) = (*limit - own, 1);
+        for other in view.claims_in(&key).filter(|it| it.meta.uid != claim.meta.uid) {
+            let is_launched = other.has_reached(Stage::Launched);
+            let taken = if is_launched { &other.status.capacity } else { &other.spec.requests };
+            (left, sharing) = (left - taken.amount(name), sharing + i64::from(!is_launched));
+        }
+        allowed.set(name, own + Quantity::from_millis(left.millis().max(0) / sharing));
+    }
+    allowed
+}
+
 /// What each pool has taken of its limits, `nodes` included.
 #[derive(Clone)]
 pub(crate) struct Usage {

@@ -13,6 +13,9 @@ pub(crate) const REPLACEMENTS_SUCCEEDING: &str = "ReplacementsSucceeding";
 
 pub(crate) const ANNOTATIONS_VALID: &str = "AnnotationsValid";
 
+/// Not among [`ALL`], which raise an alert, because some clusters can never reach the prices.
+pub(crate) const PRICES_KNOWN: &str = "PricesKnown";
+
 pub(crate) const ALL: [&str; 7] = [
     ANNOTATIONS_VALID,
     TYPES_AVAILABLE,

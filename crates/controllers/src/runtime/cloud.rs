@@ -7,7 +7,8 @@ use std::{ops::Deref, sync::Arc, time::Duration};
 
 use cloudprovider::{
     CloudProvider, ClusterCheck, CreateRequest, Error as CloudError, Instance, InstanceRef,
-    Interruption, LaunchContext, Metered, NodeGroup, ProviderInfo, checked::Checked,
+    Interruption, InterruptionMessage, LaunchContext, Leader, Metered, NodeGroup, ProviderInfo,
+    checked::Checked,
 };
 use cluster_state::View;
 use jiff::Timestamp;
@@ -272,6 +273,21 @@ impl Cloud {
     pub(crate) async fn interruptions(&self) -> Result<Vec<Interruption>, Error> {
         let call = self.provider.interruptions(&self.info.cluster_id);
         self.call("Interruptions", "get the interruptions", call).await
+    }
+
+    pub(crate) async fn receive_interruptions(&self) -> Result<Vec<InterruptionMessage>, Error> {
+        let call = self.provider.receive_interruptions(&self.info.cluster_id);
+        self.call("ReceiveInterruptions", "receive the interruptions", call).await
+    }
+
+    pub(crate) async fn acknowledge_interruption(&self, receipt: &str) -> Result<(), Error> {
+        let call = self.provider.acknowledge_interruption(receipt);
+        self.call("AcknowledgeInterruption", "acknowledge an interruption", call).await
+    }
+
+    /// It has neither a slot nor a timeout, because it may run for ever.
+    pub(crate) async fn run_on_leader(&self, leader: &dyn Leader) -> Result<(), Error> {
+        Ok(self.provider.run_on_leader(leader).await?)
     }
 
     pub(crate) async fn group_of(&self, node: &Node) -> Result<Option<NodeGroup>, Error> {

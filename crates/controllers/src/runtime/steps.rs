@@ -5,6 +5,7 @@ use std::convert::Infallible;
 
 use async_trait::async_trait;
 use cluster_state::{Change, Object, View};
+use futures::future::{join, join_all};
 use lifecycle_api::{Key, Stage};
 
 use super::{ClaimUpdate, Context, Queue, Requeue};
@@ -27,6 +28,9 @@ pub(crate) trait ClaimStep: Send + Sync {
         Ok(())
     }
 
+    /// Work of its own, which runs beside the reconciles.
+    async fn run_beside(&self, _context: &Context) {}
+
     /// Drops what the step remembers about a claim that is deleted or out of scope.
     fn forget(&self, key: &Key);
 }
@@ -37,7 +41,8 @@ pub(crate) async fn run(context: &Context, steps: Vec<Box<dyn ClaimStep>>) -> In
     let _subscription =
         context.cluster.subscribe(move |view, change| trigger.all(affected(view, change)));
     queue.trigger().all(context.cluster.view().claims().map(|claim| claim.key()));
-    queue.run(context, |key| reconcile(context, &steps, key)).await
+    let beside = join_all(steps.iter().map(|step| step.run_beside(context)));
+    join(queue.run(context, |key| reconcile(context, &steps, key)), beside).await.0
 }
 
 fn affected(view: &View, change: &Change) -> Vec<Key> {

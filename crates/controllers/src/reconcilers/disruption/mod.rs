@@ -23,6 +23,7 @@ mod pass;
 mod pools;
 #[cfg(feature = "cli")]
 pub(crate) mod preview;
+mod reservations;
 mod step;
 mod taints;
 #[cfg(test)]
@@ -189,6 +190,7 @@ async fn run(context: &Context, cloud: Cloud) -> Infallible {
         passes.run(context, |_| disruptor.pass()),
         taints.run(context, |_| disruptor.taint_candidates(Default::default())),
         disruptor.poll_interruptions(),
+        disruptor.follow_reservations(),
         consolidator.run()
     )
 }

@@ -10,9 +10,12 @@ use serde_json::json;
 
 use crate::{
     Error,
-    rules::launch::{
-        LaunchAttempt, avoided_offerings, is_affordable, launched_as, own_labels, record_launch,
-        suitable_offerings, suspected_scopes, tried_offering,
+    rules::{
+        launch::{
+            LaunchAttempt, avoided_offerings, is_affordable, launched_as, own_labels,
+            record_launch, suitable_offerings, suspected_scopes, tried_offering,
+        },
+        limits::allowance,
     },
     runtime::{CloudInfo, Decision, Event, Lookup, Snapshot, age, time_left},
 };
@@ -21,7 +24,10 @@ use crate::{
 const MAX_MESSAGE_BYTES: usize = 1000;
 /// After this many offerings without capacity the claim is deleted, and provisioning plans again.
 const MAX_OFFERINGS: usize = 32;
+/// The same where one create tries many, so that another capacity type still gets its turn.
+const MAX_OFFERINGS_WITH_ALTERNATIVES: usize = 512;
 const SLOT_RETRY: Duration = Duration::from_secs(2);
+const MAX_LOOKUP_PAUSE: Duration = Duration::from_secs(30);
 
 /// What this reconcile has found out so far.
 #[derive(Default)]
@@ -161,10 +167,21 @@ impl Decider<'_> {
             Some(found) if !found.instance_type.is_empty() => {
                 let Some(catalogue) = &self.seen.catalogue else { return Action::GetCatalogue };
                 let (instance_type, offering) = &launched_as(found, catalogue);
-                self.request(Choice { instance_type, offering }, catalogue, Some(attempt))
+                self.request(
+                    Choice { instance_type, offering },
+                    Vec::new(),
+                    catalogue,
+                    Some(attempt),
+                )
             }
             None if may_still_appear => {
-                Action::RetryAfter(settings.gc_grace / 2 + Duration::from_millis(100))
+                let mut pause = settings.gc_grace / 2;
+                // Such a cloud shows most instances long before its delay has passed.
+                if !self.cloud.visibility_delay.is_zero() {
+                    pause =
+                        pause.min(age(attempt, self.at.now).clamp(SLOT_RETRY, MAX_LOOKUP_PAUSE));
+                }
+                Action::RetryAfter(pause + Duration::from_millis(100))
             }
             Some(_) | None => self.create(Some(attempt)),
         }
@@ -197,6 +214,11 @@ impl Decider<'_> {
         let Some(catalogue) = &self.seen.catalogue else { return Action::GetCatalogue };
         let claim = &mut self.decision.wanted;
         record_launch(claim, instance, catalogue, self.at.now);
+        // A machine that does not come up must count against the offering that the cloud chose.
+        if self.cloud.max_types_per_create > 0 && tried_offering(claim).is_some() {
+            claim.meta.annotations.set(keys::OFFERING, json!(instance.offering()).to_string());
+        }
+        note_unavailable(claim, &instance.sold_out);
         claim.meta.annotations.set(keys::CLUSTER_ID, self.seen.launch.cluster_id.as_str());
         Action::SaveLaunch
     }
@@ -273,20 +295,36 @@ impl Decider<'_> {
             let equal: Vec<_> = open.iter().filter(differs_only_in_zone).collect();
             **equal.get(self.seen.turn % equal.len().max(1)).unwrap_or(&best)
         });
-        let Some(choice) = choice.filter(|_| failed.len() < MAX_OFFERINGS) else {
+        let max_types = self.cloud.max_types_per_create;
+        let most = if max_types > 0 { MAX_OFFERINGS_WITH_ALTERNATIVES } else { MAX_OFFERINGS };
+        let Some(choice) = choice.filter(|_| failed.len() < most) else {
             let ceiling = claim.meta.annotations.get(keys::PRICE_CEILING);
             let price = ceiling.map(|it| format!(" at {it} per hour or less")).unwrap_or_default();
             let message = format!("no offering that suits the claim has capacity{price}");
             self.warn("InsufficientCapacityError", message);
             return Action::DeleteClaim("insufficient_capacity");
         };
-        self.request(choice, catalogue, previous)
+        let pool = self.seen.launch.pool.as_ref().filter(|_| max_types > 0);
+        let allowed = pool.map(|pool| allowance(self.at.view, pool, claim)).unwrap_or_default();
+        let is_within_limits = |it: &Choice<'_>| {
+            let [own, first] = [it, &choice].map(|it| &it.instance_type.capacity);
+            allowed.entries().all(|(name, most)| own.amount(name) <= first.amount(name).max(*most))
+        };
+        let risk = |it: &Choice<'_>| {
+            let (_, is_avoided, suspicions) = rank(it);
+            (is_avoided, suspicions)
+        };
+        let highest_risk = risk(&choice);
+        let others = open.iter().copied();
+        let others = others.filter(|it| is_within_limits(it) && risk(it) <= highest_risk);
+        self.request(choice, choice.alternatives(others, max_types), catalogue, previous)
     }
 
     /// Records the attempt only once the call can begin, because its outcome is unknown from then on.
     fn request(
         &mut self,
         choice: Choice<'_>,
+        alternatives: Vec<Choice<'_>>,
         catalogue: &Catalogue,
         previous: Option<Timestamp>,
     ) -> Action {
@@ -310,17 +348,16 @@ impl Decider<'_> {
         }
         let mut labelled = claim.clone();
         labelled.meta.labels = own_labels(claim, catalogue);
-        let mut request = CreateRequest::new(self.seen.launch.clone(), labelled, choice);
+        let mut request = CreateRequest::new(self.seen.launch.clone(), labelled, choice)
+            .with_alternatives(alternatives);
         request.previous_attempt = previous;
         Action::Create(Box::new(request))
     }
 
-    fn sold_out(&mut self, offering: OfferingId, detail: &str) -> Option<Action> {
-        self.warn("InsufficientCapacityError", format!("{offering}: {detail}"));
-        let claim = &mut self.decision.wanted;
-        let mut failed = claim.unavailable_offerings();
-        failed.push(offering);
-        claim.meta.annotations.set(keys::UNAVAILABLE, json!(failed).to_string());
+    fn sold_out(&mut self, offerings: Vec<OfferingId>, detail: &str) -> Option<Action> {
+        let named = text::first_few(&offerings, 3);
+        self.warn("InsufficientCapacityError", format!("{named}: {detail}"));
+        note_unavailable(&mut self.decision.wanted, &offerings);
         self.decision.wait(Duration::ZERO)
     }
 
@@ -349,10 +386,18 @@ impl Decider<'_> {
                 Some(self.class_not_ready(detail))
             }
             Err(Error::Provider(CloudError::InsufficientCapacity(detail))) => {
-                self.sold_out(request.offering.clone(), detail)
+                self.sold_out(request.offerings().cloned().collect(), detail)
             }
             Err(Error::Provider(CloudError::Shortage(scope, detail))) => {
-                self.sold_out(scope.around(&request.offering), detail)
+                self.sold_out(vec![scope.around(&request.offering)], detail)
+            }
+            Err(Error::Provider(CloudError::SoldOut(named, detail))) => {
+                let mut named = BTreeSet::from_iter(named.iter().cloned());
+                // Otherwise the same request would be repeated without end.
+                if !request.offerings().any(|it| it.is_among(&named)) {
+                    named.insert(request.offering.clone());
+                }
+                self.sold_out(named.into_iter().collect(), detail)
             }
             Err(error @ Error::Provider(CloudError::Refused(_))) => Some(self.after_error(error)),
             Err(error) => return Some(self.after_error(error)),
@@ -367,5 +412,15 @@ impl Decider<'_> {
                 .retain(|key, _| ![keys::LAUNCH_ATTEMPT, keys::OFFERING].contains(&key)),
         }
         action
+    }
+}
+
+/// Every process learns from this annotation what to avoid.
+fn note_unavailable(claim: &mut Claim, offerings: &[OfferingId]) {
+    if !offerings.is_empty() {
+        let mut failed = claim.unavailable_offerings();
+        failed.extend_from_slice(offerings);
+        failed.truncate(2 * MAX_OFFERINGS_WITH_ALTERNATIVES);
+        claim.meta.annotations.set(keys::UNAVAILABLE, json!(failed).to_string());
     }
 }

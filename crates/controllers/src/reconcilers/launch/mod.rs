@@ -1,5 +1,6 @@
 //! Gives each claim exactly one instance, and deletes claims that do not come up in time.
 
+mod background;
 mod decide;
 pub(crate) mod liveness;
 #[cfg(test)]
@@ -17,7 +18,7 @@ use self::decide::{Action, Observed};
 use crate::{
     Controller, Error,
     hash::HashMap,
-    runtime::{Backoff, ClaimStep, ClaimUpdate, Cloud, Slot, definition::*},
+    runtime::{Backoff, ClaimStep, ClaimUpdate, Cloud, Context, Slot, definition::*},
     supply::Purpose,
 };
 
@@ -109,6 +110,10 @@ impl ClaimStep for Launch {
             };
         }
         Ok(())
+    }
+
+    async fn run_beside(&self, context: &Context) {
+        background::run(context, &self.cloud).await;
     }
 
     fn forget(&self, key: &Key) {

@@ -375,3 +375,103 @@ fn a_spot_quota_costs_one_refusal_if_it_is_stated_and_a_few_if_not() {
         assert!(expected.contains(&refusals), "{scope:?}: {refusals}");
     }
 }
+
+fn with_alternatives(patch: Value) -> Case {
+    Case::new(patch).with(|it| it.cloud.provider.max_types_per_create = 60)
+}
+
+fn change_large(case: &mut Case, change: fn(&mut lifecycle_api::InstanceType)) {
+    case.catalogue = case.catalogue.map_types(|it| {
+        if it.name == "large" {
+            change(it);
+        }
+    });
+}
+
+#[test]
+fn alternatives_keep_to_the_capacity_type_the_limits_the_stock_and_the_ceiling() {
+    let (all, small) = ("small/zone-b large/zone-a large/zone-b", "small/zone-b");
+    let plain = || with_alternatives(json!({}));
+    let limited = |cpus: u32, others: Vec<Value>| {
+        plain().with(|it| {
+            it.fixture.put(pool("default", json!({"spec": {"limits": {"cpu": cpus}}})));
+            others.into_iter().for_each(|other| it.fixture.put(other));
+        })
+    };
+    let launched = || vec![claim_at(Stage::Launched, "b", json!({}))];
+    let in_b = json!([offering("*", "zone-b", "spot")]);
+    let table = [
+        (Case::new(json!({})), ""),
+        (plain(), all),
+        (plain().with(|it| it.cloud.provider.max_types_per_create = 1), small),
+        (with_alternatives(annotated(keys::PRICE_CEILING, 0.3)), small),
+        (with_alternatives(annotated(keys::UNAVAILABLE, &in_b)), "large/zone-a"),
+        (with_alternatives(annotated(keys::AVOID_OFFERINGS, &in_b)), "large/zone-a"),
+        (limited(1, vec![]), small),
+        (limited(17, launched()), small),
+        (limited(18, launched()), all),
+        (limited(31, vec![claim("b", json!({}))]), small),
+        (limited(32, vec![claim("b", json!({}))]), all),
+        (
+            plain().with(|it| change_large(it, |it| it.offerings[1].remaining = Some(0))),
+            "small/zone-b large/zone-b",
+        ),
+        (plain().with(|it| change_large(it, |it| it.taints.push(keys::disrupted_taint()))), small),
+        (
+            plain().with(|it| {
+                change_large(it, |it| it.capacity.set("nvidia.com/gpu", it.capacity.amount("cpu")))
+            }),
+            small,
+        ),
+    ];
+    for (row, (case, expected)) in table.into_iter().enumerate() {
+        let request = case.run().request.unwrap();
+        assert!(request.offerings().all(|it| it.capacity_type == "spot"));
+        let others = request.offerings().skip(1);
+        let others: Vec<_> = others.map(|it| format!("{}/{}", it.instance_type, it.zone)).collect();
+        assert_eq!(others.join(" "), expected, "row {row}");
+        let has = |key| request.register_labels.contains(key);
+        assert_eq!(
+            [names::ARCH, names::INSTANCE_TYPE, names::ZONE].map(has),
+            [true, !expected.contains("large"), !expected.contains("zone-b")],
+            "row {row}"
+        );
+    }
+}
+
+#[test]
+fn a_shortage_rules_out_what_it_names_and_at_least_one_offering_of_the_request() {
+    let spot = |name, zone| lifecycle_api::OfferingId::new(name, zone, "spot");
+    let named = |ids| CloudError::SoldOut(ids, "none".into());
+    for (error, next) in [
+        (CloudError::InsufficientCapacity("none".into()), "on-demand small in zone-a"),
+        (named(vec![spot("*", "zone-a"), spot("small", "zone-b")]), "spot large in zone-b"),
+        (named(vec![spot("large", "zone-b")]), "spot small in zone-a"),
+        (named(vec![spot("unknown", "zone-a")]), "spot small in zone-b"),
+        (named(vec![]), "spot small in zone-b"),
+    ] {
+        let failed = with_alternatives(json!({})).with(|it| it.create_error = Some(error)).run();
+        let again = with_alternatives(json!({})).with(|it| it.fixture.put_claim(failed.claim));
+        assert_eq!(again.run().request.unwrap().offering.to_string(), next);
+    }
+}
+
+#[test]
+fn a_claim_takes_the_labels_of_the_reservation_that_its_instance_runs_in() {
+    let outcome = Case::new(attempted(1)).with(|case| {
+        change_large(case, |it| {
+            for id in ["first", "second"] {
+                let mut reserved = lifecycle_api::Offering::new("zone-a", "reserved", 0.0);
+                reserved.labels.set("example.com/reservation", id);
+                reserved.reservation_id = Some(id.into());
+                it.offerings.push(reserved);
+            }
+        });
+        let it = case.found.insert(instance("a"));
+        (it.instance_type, it.capacity_type) = ("large".into(), "reserved".into());
+        it.reservation_id = Some("second".into());
+    });
+    let claim = outcome.run().claim;
+    assert_eq!(claim.meta.labels.get("example.com/reservation"), Some("second"));
+    assert_eq!(claim.offering().unwrap().to_string(), "reserved large in zone-a from second");
+}

@@ -2,15 +2,21 @@
 
 use std::time::Duration;
 
-use cloudprovider::{Interruption, InterruptionKind::Spot};
+use cloudprovider::{Interruption, InterruptionKind::*, InterruptionMessage};
 use lifecycle_api::DisruptionReason::Interrupted;
 
 use super::{
-    super::{forceful, interruptions::changes},
+    super::{
+        forceful,
+        interruptions::{changes, deliveries, must_come_again},
+    },
     choosing::choose,
     *,
 };
-use crate::rules::deadline;
+use crate::rules::{
+    deadline,
+    interruption::{NOTICE, Notice},
+};
 
 #[test]
 fn the_earliest_notice_is_stored_and_is_withdrawn_only_before_the_drain_and_the_deadline() {
@@ -133,7 +139,7 @@ fn a_drain_gets_the_clouds_deadline_only_within_an_hour_of_it() {
         let reported = [Interruption::new("fake://a", Spot, deadline)];
         for (stored, notice) in fixture.snapshot(|at| changes(at, &reported)) {
             let mut claim = lifecycle_api::Claim::clone(&stored);
-            crate::rules::interruption::NOTICE.set(&mut claim.meta, notice.as_ref());
+            NOTICE.set(&mut claim.meta, notice.as_ref());
             fixture.put_claim(claim);
         }
         assert_eq!(deadline::of(&fixture.claim("a")), expected);
@@ -157,4 +163,72 @@ fn a_pause_does_not_keep_a_node_that_the_cloud_is_about_to_stop() {
     let decision = fixture.snapshot(|at| forceful::decide(at, &[], &claim, &Default::default()));
     assert_eq!(format!("{:?}", decision.action), "Some(Interrupt)");
     assert_eq!(choose(&fixture, Interrupted, false).0, "a");
+}
+
+/// Stores what the queue delivers and then what a poll reports. Returns the seconds from `NOW` to the
+/// deadline that counts.
+fn tell(fixture: &Fixture, queued: &[Interruption], polled: &[Interruption]) -> Option<i64> {
+    let messages = [InterruptionMessage::new("1", queued.to_vec())];
+    for is_queue in [true, false] {
+        let changed = fixture
+            .snapshot(|at| if is_queue { deliveries(at, &messages) } else { changes(at, polled) });
+        for (stored, notice) in changed {
+            let mut claim = lifecycle_api::Claim::clone(&stored);
+            NOTICE.set(&mut claim.meta, notice.as_ref());
+            fixture.put_claim(claim);
+        }
+    }
+    Notice::of(&fixture.claim("a")).map(|it| it.deadline.duration_since(NOW).as_secs())
+}
+
+fn ahead(kind: cloudprovider::InterruptionKind, seconds: u64) -> Interruption {
+    Interruption::new("fake://a", kind, NOW + Duration::from_secs(seconds))
+}
+
+#[test]
+fn a_delivered_notice_is_neither_withdrawn_nor_put_off() {
+    let fixture = Fixture::new(machine("a", none(), none()));
+    let stale = [Interruption::new("fake://a", Spot, ago(600))];
+    assert_eq!(tell(&fixture, &stale, &[ahead(Maintenance, 900)]), Some(900));
+    assert_eq!(tell(&fixture, &stale, &[]), None);
+    assert_eq!(tell(&fixture, &[ahead(Spot, 120)], &[]), Some(120));
+    assert_eq!(tell(&fixture, &[ahead(Spot, 300)], &[ahead(Maintenance, 900)]), Some(120));
+    assert_eq!(tell(&fixture, &[], &[ahead(ReservationEnding, 60)]), Some(60));
+    assert_eq!(tell(&fixture, &[], &[]), Some(60));
+}
+
+#[test]
+fn a_distant_delivered_notice_is_kept_until_it_counts() {
+    let (mut fixture, month) = (Fixture::new(machine("a", none(), none())), 30 * 86_400);
+    assert_eq!(tell(&fixture, &[ahead(Maintenance, month)], &[]), None);
+    fixture.now += Duration::from_secs(month - 3600);
+    assert_eq!(tell(&fixture, &[], &[]), Some(month as i64));
+}
+
+#[test]
+fn a_fault_keeps_its_first_deadline_and_joiners_own_termination_is_none() {
+    let mut fixture = Fixture::new(machine("a", none(), none()));
+    assert_eq!(tell(&fixture, &[], &[ahead(FailedCheck, 60)]), Some(60));
+    fixture.now += Duration::from_secs(5);
+    assert_eq!(tell(&fixture, &[], &[ahead(FailedCheck, 65)]), Some(60));
+    for (claim, has_pod, expected) in
+        [(none(), false, Some(0)), (deleted(1), true, Some(0)), (deleted(1), false, None)]
+    {
+        let fixture = Fixture::new(machine("a", claim, none()));
+        has_pod.then(|| fixture.put(pod("web", "a", none())));
+        let stopped = Interruption::new("fake://a", Stopped, ago(240));
+        assert_eq!(tell(&fixture, &[stopped], &[]), expected);
+    }
+}
+
+#[test]
+fn a_notice_for_an_unknown_instance_waits_while_a_launch_is_unrecorded() {
+    let fixture = Fixture::new(machine("a", none(), none()));
+    let waits = || {
+        let notices = ["fake://a", "fake://b"].map(|id| Interruption::new(id, Spot, NOW));
+        notices.map(|it| fixture.snapshot(|at| must_come_again(at, &it)))
+    };
+    assert_eq!(waits(), [false, false]);
+    fixture.put(claim("b", annotated(keys::LAUNCH_ATTEMPT, NOW)));
+    assert_eq!(waits(), [false, true]);
 }

@@ -52,6 +52,7 @@ impl Billing {
         let changed = context.snapshot(|at| {
             let pool = at.view.pool(key).filter(|it| it.meta.unreadable.is_none())?;
             let catalogue = context.catalogues.listing(at.view, pool).map(|it| it.corrected.real);
+            let catalogue = catalogue.filter(|it| it.missing_prices().is_none());
             Some(StoredBill::updated(at.view, pool, catalogue.as_ref(), &more))
                 .filter(|it| *it != StoredBill::of(at.view, pool))
         });

@@ -20,6 +20,11 @@ pub(super) fn mismatch(view: &View, pool: &Pool, expected: &Catalogue) -> Option
     (!found.is_empty()).then(|| ("NodesSmallerThanListed", one_line(&first_few(&found, 5), 600)))
 }
 
+pub(super) fn priced_by_size(listed: &Catalogue) -> Option<Problem<'static>> {
+    let cause = one_line(listed.missing_prices()?, 600);
+    Some(("PricedBySize", format!("nodes are chosen and consolidated by size alone: {cause}")))
+}
+
 /// Lasts until a claim succeeds, or until nothing is tried any more.
 pub(super) fn failing<'a>(
     at: Snapshot<'_>,

@@ -195,6 +195,7 @@ impl<'a> Pools<'a> {
         let Some(listing) = listing else { return wanted };
         let skew = listing.listed.version_skew().map(|it| ("KubeletsTooOld", it.to_owned()));
         for (kind, problem) in [
+            (PRICES_KNOWN, conditions::priced_by_size(&listing.listed)),
             (VERSIONS_SUPPORTED, skew),
             (TYPES_MATCH_NODES, conditions::mismatch(at.view, stored, &listing.corrected.expected)),
         ] {
