@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use cloudprovider::Instance;
+use cloudprovider::{Instance, ProviderInfo};
 use jiff::Timestamp;
 use lifecycle_api::{
     ApiVersion, Catalogue, Choice, Claim, InstanceType, Offering, OfferingId, Stage, keys,
@@ -74,10 +74,15 @@ pub(crate) fn avoided_offerings(claim: &Claim) -> Vec<OfferingId> {
     Record::new(keys::AVOID_OFFERINGS).on(&claim.meta).ok().unwrap_or_default()
 }
 
-/// The families, zones and capacity types that seem to have run out as a whole.
+/// The families, zones and capacity types that seem to have run out as a whole. This guess saves
+/// calls, so a cloud that tries many offerings in one call has no use for it.
 pub(crate) fn suspected_scopes<'a>(
+    cloud: Option<&ProviderInfo>,
     refused: impl IntoIterator<Item = &'a OfferingId>,
 ) -> BTreeSet<OfferingId> {
+    if cloud.is_some_and(|it| it.max_types_per_create > 1) {
+        return BTreeSet::new();
+    }
     let mut by_scope = BTreeMap::<_, (BTreeSet<_>, BTreeSet<_>)>::new();
     for id in refused {
         for scope in id.scopes() {

@@ -138,7 +138,7 @@ pub(crate) const MIN_INTERVAL: Duration = Duration::from_millis(10);
 pub(crate) const GC_GRACE: Flag = Flag(
     "gc-grace",
     Field::Time(|s| &mut s.gc_grace, Duration::ZERO),
-    "How long the cloud may take to show a new instance",
+    "How long the cloud may take to show a new instance; a provider may lengthen the default",
 );
 
 pub(crate) const METRICS_PER_NODE: Flag = Flag(

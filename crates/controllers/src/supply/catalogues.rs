@@ -244,8 +244,10 @@ impl Catalogues {
     /// What the pools can launch now.
     pub(crate) fn supply(&self, at: Snapshot<'_>, purpose: Purpose) -> Supply {
         let mut supply = Supply::default();
-        let (sold_out, avoided) =
-            (self.unavailable.offerings(purpose), self.unavailable.avoided(purpose));
+        let (sold_out, avoided) = (
+            self.unavailable.offerings(purpose),
+            self.unavailable.avoided(at.scope.provider.as_ref(), purpose),
+        );
         for pool in at.our_pools() {
             let backoff = LaunchBackoff::current(at.view, pool, at.now);
             supply.on_trial.extend(backoff.is_on_trial(at.now).then(|| pool.key()));

@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use cloudprovider::ProviderInfo;
 use cluster_state::{Change, Cluster, Object, Subscription};
 use lifecycle_api::{OfferingId, Stage, keys};
 use parking_lot::Mutex;
@@ -59,8 +60,12 @@ impl Unavailable {
     }
 
     /// The offerings and scopes that are tried last, because they are only likely to fail.
-    pub(crate) fn avoided(&self, purpose: Purpose) -> BTreeSet<OfferingId> {
-        &self.recent(Cause::Reclaimed, purpose) | &suspected_scopes(&self.offerings(purpose))
+    pub(crate) fn avoided(
+        &self,
+        cloud: Option<&ProviderInfo>,
+        purpose: Purpose,
+    ) -> BTreeSet<OfferingId> {
+        &self.recent(Cause::Reclaimed, purpose) | &suspected_scopes(cloud, &self.offerings(purpose))
     }
 
     fn recent(&self, cause: Cause, purpose: Purpose) -> BTreeSet<OfferingId> {
@@ -136,7 +141,7 @@ mod tests {
         let table = Unavailable::follow(&fixture.cluster);
         let notice = json!({"kind": "Spot", "deadline": NOW, "since": NOW});
         fixture.put(claim_at(Stage::Initialized, "a", annotated(keys::INTERRUPTION, notice)));
-        let found = [table.offerings(Purpose::Capacity), table.avoided(Purpose::Capacity)];
+        let found = [table.offerings(Purpose::Capacity), table.avoided(None, Purpose::Capacity)];
         assert_eq!(found.map(|it| it.len()), [0, 1]);
     }
 }

@@ -268,7 +268,8 @@ impl Decider<'_> {
         let unsettled = previous.and(tried_offering(claim));
         let mut avoided = self.seen.unavailable.clone();
         avoided.extend(avoided_offerings(claim));
-        let suspected = suspected_scopes(failed.iter().chain(&self.seen.unavailable));
+        let refused = failed.iter().chain(&self.seen.unavailable);
+        let suspected = suspected_scopes(Some(self.cloud), refused);
         avoided.extend(self.seen.avoided.iter().filter(|it| !suspected.contains(it)).cloned());
         let rank = |it: &Choice<'_>| {
             let is_other = unsettled.as_ref().is_some_and(|id| *id != it.id());

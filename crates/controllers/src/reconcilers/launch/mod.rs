@@ -142,7 +142,7 @@ impl Launch {
                 let catalogues = &update.context.catalogues;
                 seen.catalogue = Some(catalogues.fetch(cloud, &seen.launch).await?);
                 seen.unavailable = catalogues.unavailable.offerings(Purpose::Capacity);
-                seen.avoided = catalogues.unavailable.avoided(Purpose::Capacity);
+                seen.avoided = catalogues.unavailable.avoided(Some(&cloud.info), Purpose::Capacity);
                 let mut turns = self.turns.lock();
                 let turn = turns.entry(update.claim.pool_key()).or_default();
                 seen.turn = std::mem::replace(turn, turn.wrapping_add(1));

@@ -445,7 +445,13 @@ fn a_shortage_rules_out_what_it_names_and_at_least_one_offering_of_the_request()
     let named = |ids| CloudError::SoldOut(ids, "none".into());
     for (error, next) in [
         (CloudError::InsufficientCapacity("none".into()), "on-demand small in zone-a"),
-        (named(vec![spot("*", "zone-a"), spot("small", "zone-b")]), "spot large in zone-b"),
+        (named(vec![spot("*", "zone-a")]), "spot small in zone-b"),
+        (named(vec![spot("*", "zone-a"), spot("small", "zone-b")]), "on-demand small in zone-a"),
+        // Without alternatives, so many types would put all spot capacity under suspicion.
+        (
+            named(vec![spot("small", "zone-a"), spot("large", "zone-b"), spot("huge", "zone-b")]),
+            "spot small in zone-b",
+        ),
         (named(vec![spot("large", "zone-b")]), "spot small in zone-a"),
         (named(vec![spot("unknown", "zone-a")]), "spot small in zone-b"),
         (named(vec![]), "spot small in zone-b"),
