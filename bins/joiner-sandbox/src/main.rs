@@ -1,5 +1,6 @@
 //! A real local control plane with Joiner and simulated machines in it.
 
+mod aws;
 mod progress;
 mod sandbox;
 
@@ -11,6 +12,12 @@ use controllers::cli;
 #[derive(Parser)]
 #[command(version)]
 struct Args {
+    /// What the machines are
+    #[arg(long, value_name = "NAME", default_value = "kwok")]
+    provider: Provider,
+    /// With aws, a file with your own EC2NodeClass. The simulated account gets what it selects
+    #[arg(long, value_name = "FILE")]
+    node_class: Option<std::path::PathBuf>,
     /// Scale the example down, remove it, check that nothing is left, and exit
     #[arg(long)]
     once: bool,
@@ -22,6 +29,14 @@ struct Args {
     log_level: tracing::level_filters::LevelFilter,
 }
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Provider {
+    /// Simulated Nodes
+    Kwok,
+    /// Instances of a simulated EC2, which needs no account and never calls AWS
+    Aws,
+}
+
 fn main() -> std::process::ExitCode {
     let args = Args::parse();
     cli::log_to_stderr(args.log_level, false);
@@ -29,7 +44,7 @@ fn main() -> std::process::ExitCode {
         let interrupted = cli::shutdown_signal()?;
         tokio::select! {
             () = interrupted => if args.once { anyhow::bail!("interrupted") } else { Ok(()) },
-            outcome = sandbox::run(args.once, args.kwok_pod_start_delay) => outcome,
+            outcome = sandbox::run(&args) => outcome,
         }
     })
 }

@@ -5,18 +5,21 @@ use std::time::Duration;
 use cluster_state::{Cluster, View};
 use controllers::inspect::{Screen, Status};
 use lifecycle_api::{Node, Stage};
+use testbed::aws::Aws;
 use tokio::time::sleep;
 
-pub(crate) struct Reporter {
+pub(crate) struct Reporter<'a> {
+    /// The account that has the prices, if the Nodes do not.
+    aws: Option<&'a Aws>,
     cluster: Cluster,
     screen: Screen,
     /// The price that was printed last.
     price: f64,
 }
 
-impl Reporter {
-    pub(crate) fn new(cluster: Cluster) -> Self {
-        Self { cluster, screen: Screen::default(), price: 0.0 }
+impl<'a> Reporter<'a> {
+    pub(crate) fn new(cluster: Cluster, aws: Option<&'a Aws>) -> Self {
+        Self { aws, cluster, screen: Screen::default(), price: 0.0 }
     }
 
     /// Reports until `is_done` holds.
@@ -27,6 +30,7 @@ impl Reporter {
                 (Status::of(&view), settled_price(&view), is_done(&view))
             };
             self.screen.show(&status)?;
+            let price = price.map(|it| self.aws.map_or(it, |aws| aws.account().price_per_hour()));
             if let Some(price) = price.filter(|it| (it - self.price).abs() > 1e-9) {
                 self.screen.keep();
                 println!("Price per hour: {price:.4} (was {:.4})\n", self.price);

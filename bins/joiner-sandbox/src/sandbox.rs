@@ -3,19 +3,27 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use cloudprovider::kwok::{Kwok, KwokOptions};
+use cloudprovider::{
+    CloudProvider,
+    kwok::{Kwok, KwokOptions},
+};
 use cluster_state::View;
 use controllers::{
     Controller, Operator, Settings,
     cli::{BUILT_IN, class_crds},
 };
+use futures::future::OptionFuture;
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::Node};
 use kube::api::{Api, DeleteParams, ListParams, Patch, PatchParams};
 use lifecycle_api::{Pod, Stage, all_crds, v1::NodeClaim};
 use testbed::ControlPlane;
 use tokio::time::timeout;
 
-use crate::progress::{Reporter, counted, settled_price};
+use crate::{
+    Args, Provider,
+    aws::{self, Account},
+    progress::{Reporter, counted, settled_price},
+};
 
 const EXAMPLE: &str = include_str!("example.yaml");
 const TIMEOUT: Duration = Duration::from_mins(3);
@@ -23,26 +31,50 @@ const TIMEOUT: Duration = Duration::from_mins(3);
 const FEWER: usize = 21;
 const PODS_PER_NODE: usize = 7;
 
-pub(crate) async fn run(once: bool, pod_start: Duration) -> Result<()> {
+pub(crate) async fn run(args: &Args) -> Result<()> {
+    let is_aws = args.provider == Provider::Aws;
+    ensure!(is_aws || args.node_class.is_none(), "--node-class needs --provider aws");
+    ensure!(
+        !is_aws || args.kwok_pod_start_delay.is_zero(),
+        "--kwok-pod-start-delay needs --provider kwok"
+    );
+    let class = args.node_class.as_deref().map(aws::read_class).transpose()?;
     println!("Starting etcd, the API server, the controller manager and the scheduler...");
     let all_crds = all_crds().into_iter().chain(class_crds(BUILT_IN));
     let plane =
         ControlPlane::builder().controller_manager().scheduler().crds(all_crds).start().await?;
-    let kwok = Kwok::connect(plane.client(), KwokOptions::default()).await?;
+    let account = if is_aws { Some(Account::start(&plane, class).await?) } else { None };
+    let provider: Arc<dyn CloudProvider> = match &account {
+        Some(account) => Arc::new(account.provider(&plane)?),
+        None => Arc::new(Kwok::connect(plane.client(), KwokOptions::default()).await?),
+    };
     let builder = Operator::builder(plane.client()).controllers(Controller::ALL.iter().copied());
     let mut settings = Settings::default();
-    settings.kwok_pod_start_delay = pod_start;
-    let joiner = builder.settings(settings).provider(Arc::new(kwok)).build().await?;
-    let reporter = Reporter::new(joiner.cluster());
+    settings.kwok_pod_start_delay = args.kwok_pod_start_delay;
+    let joiner = builder.settings(settings).provider(provider).build().await?;
+    let reporter = Reporter::new(joiner.cluster(), account.as_ref().map(|it| &it.aws));
     tokio::select! {
         outcome = joiner.run(std::future::pending()) => Ok(outcome?),
-        outcome = show(&plane, reporter, once) => outcome,
+        outcome = show(&plane, account.as_ref(), reporter, args.once) => outcome,
+        Some(outcome) = OptionFuture::from(account.as_ref().map(Account::boot_failure)) => outcome,
     }
 }
 
-async fn show(plane: &ControlPlane, mut reporter: Reporter, once: bool) -> Result<()> {
+async fn show(
+    plane: &ControlPlane,
+    account: Option<&Account>,
+    mut reporter: Reporter<'_>,
+    once: bool,
+) -> Result<()> {
     println!("Applying the NodePool `default` and the Deployment `web`...\n");
-    plane.apply(EXAMPLE).await?;
+    if let Some(account) = account {
+        account.apply(plane).await?;
+        plane
+            .apply(EXAMPLE.rsplit("---\n").next().context("the example has no Deployment")?)
+            .await?;
+    } else {
+        plane.apply(EXAMPLE).await?;
+    }
     let deployments = Api::<Deployment>::default_namespaced(plane.client());
     let wanted =
         deployments.get("web").await?.spec.and_then(|spec| spec.replicas).unwrap_or(1) as usize;
@@ -91,8 +123,9 @@ async fn show(plane: &ControlPlane, mut reporter: Reporter, once: bool) -> Resul
     };
     timeout(TIMEOUT, remove).await.context("the example did not go; try --log-level info")??;
     let left = claims.list(&all).await?.items.len()
-        + Api::<Node>::all(plane.client()).list(&all).await?.items.len();
-    ensure!(left == 0, "{left} claims and Nodes are left");
+        + Api::<Node>::all(plane.client()).list(&all).await?.items.len()
+        + account.map_or(0, |it| it.aws.instances().len());
+    ensure!(left == 0, "{left} claims, Nodes and instances are left");
     println!("Nothing is left.");
     Ok(())
 }

@@ -1,6 +1,6 @@
-//! The table of `--ec2-types`, in the form that both kwok providers read.
+//! The table of `--ec2-types`, in the forms that both kwok providers and the simulated EC2 read.
 
-use std::{fs, path::Path};
+use std::{collections::HashMap, fs, path::Path};
 
 use anyhow::{Context, Result};
 use cloudprovider::{
@@ -9,6 +9,7 @@ use cloudprovider::{
 };
 use futures::executor::block_on;
 use serde_json::{Value, json};
+use testbed::aws::InstanceType;
 
 /// The types of `table`, or else kwok's own.
 pub(super) fn catalogue(table: Option<&Path>) -> Result<Catalogue> {
@@ -55,6 +56,27 @@ pub(super) fn kwok_file(table: &Path, categories: &[&str]) -> Result<Value> {
             "operatingSystems": ["linux"], "offerings": offerings,
             "resources": {"cpu": cell("cpu")?, "memory": cell("memory")?, "pods": cell("pods")?},
         }))
+    });
+    types.collect()
+}
+
+/// The types of `table` for the simulated EC2, each with one network interface for all its pods.
+pub(super) fn simulated_types(table: &Path) -> Result<Vec<InstanceType>> {
+    let mut reader = csv::ReaderBuilder::new().delimiter(b'\t').from_path(table)?;
+    let types = reader.deserialize().map(|row| {
+        let row: HashMap<String, String> = row?;
+        let cell = |name: &str| {
+            row.get(name).with_context(|| format!("{} has no column {name}", table.display()))
+        };
+        let size = |name| cell(&format!("label:karpenter.k8s.aws/instance-{name}"));
+        let interfaces = (1, cell("pods")?.parse::<u32>()?.saturating_sub(1));
+        let (cpus, memory, price) =
+            (size("cpu")?.parse()?, size("memory")?.parse()?, cell("price")?.parse()?);
+        Ok(InstanceType {
+            architecture: cell("label:kubernetes.io/arch")?.replace("amd64", "x86_64"),
+            gpus: cell("nvidia.com/gpu").ok().and_then(|it| it.parse().ok()).unwrap_or(0),
+            ..InstanceType::new(cell("name")?, cpus, memory, interfaces, price)
+        })
     });
     types.collect()
 }

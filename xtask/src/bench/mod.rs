@@ -21,12 +21,17 @@ use std::{
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::Command,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
-use self::{results::Results, scenario_run::ScenarioRun, scenarios::Scenario};
+use self::{
+    results::{Results, Subject},
+    scenario_run::ScenarioRun,
+    scenarios::Scenario,
+};
 
 const PROGRAMS: [&str; 3] = ["joiner", "joiner-counter", "joiner-kwok"];
 
@@ -47,7 +52,16 @@ pub(crate) struct Args {
     /// The test binary that holds Karpenter's scheduling benchmark
     #[arg(long, value_name = "PATH", value_parser = existing)]
     peer_scheduling: Option<PathBuf>,
-    /// A table of EC2's instance types, separated by tabs, for the scenarios consolidate and solve
+    /// The controller of karpenter-provider-aws 1.14. It needs a network namespace with only loopback
+    #[arg(long, env = "KARPENTER_AWS", value_name = "PATH", value_parser = existing)]
+    peer_aws: Option<PathBuf>,
+    /// Run only this subject in the scenarios aws and aws-idle
+    #[arg(long, value_name = "NAME")]
+    aws_subject: Option<Subject>,
+    /// How long the scenario aws-idle counts calls. The count is scaled to an hour
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = period)]
+    aws_idle: Duration,
+    /// A table of EC2's instance types, separated by tabs, for the scenarios consolidate, solve and aws
     #[arg(long, value_name = "FILE", value_parser = existing)]
     ec2_types: Option<PathBuf>,
     /// The first seed of the scenarios consolidate and availability, which take one for each repeat
@@ -75,6 +89,12 @@ pub(crate) struct Args {
 
 fn existing(text: &str) -> std::io::Result<PathBuf> {
     fs::canonicalize(text)
+}
+
+fn period(text: &str) -> Result<Duration> {
+    let period = lifecycle_api::parse_duration(text)?;
+    ensure!(!period.is_zero(), "it must be above 0");
+    Ok(period)
 }
 
 fn scale(text: &str) -> Result<f64> {

@@ -4,7 +4,11 @@ use std::{net::Ipv4Addr, path::Path, process::Command, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use parking_lot::Mutex;
-use testbed::{Process, free_port};
+use testbed::{
+    Process,
+    aws::{self, Aws},
+    free_port,
+};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
@@ -57,6 +61,26 @@ impl Program {
         Self::spawn(&bench.bin_dir.join("joiner"), &flags, cluster, kubeconfig)
     }
 
+    /// Starts Joiner or the peer with the provider for AWS.
+    pub(super) fn on_aws(
+        bench: &ScenarioRun,
+        cluster: &TestCluster,
+        aws: &Aws,
+        who: Subject,
+    ) -> Result<Self> {
+        if let Some(peer) = bench.args.peer_aws.as_ref().filter(|_| who == Subject::Peer) {
+            let command = aws::karpenter_command(peer, aws, &cluster.kubeconfig)?;
+            return Self::run(command, "--disable-leader-election=true", cluster);
+        }
+        let mut command = Command::new(bench.bin_dir.join("joiner"));
+        command.env_clear().envs(aws.env()).env("KUBECONFIG", &cluster.kubeconfig);
+        let (name, queue) = (aws::CLUSTER, aws::QUEUE);
+        let flags = format!(
+            "run --bind-address=127.0.0.1 --provider=aws --cluster-name={name} --interruption-queue={queue}"
+        );
+        Self::run(command, &flags, cluster)
+    }
+
     pub(super) fn counter(bench: &ScenarioRun, cluster: &TestCluster) -> Result<Self> {
         let path = bench.bin_dir.join("joiner-counter");
         Self::spawn(&path, "--bind-address=127.0.0.1", cluster, &cluster.kubeconfig)
@@ -83,16 +107,22 @@ impl Program {
     }
 
     fn spawn(path: &Path, flags: &str, cluster: &TestCluster, kubeconfig: &Path) -> Result<Self> {
-        let (metrics_port, probe_port) = (free_port()?, free_port()?);
         let mut command = Command::new(path);
         command
-            .args(flags.split_whitespace().chain(RATE_LIMITS.split(' ')))
-            .arg(format!("--metrics-port={metrics_port}"))
-            .arg(format!("--health-probe-port={probe_port}"))
             // Any variable could be a flag to either subject.
             .env_clear()
             .envs(cluster.instance_types.iter().map(|file| (TYPES_VARIABLE, file)))
             .env("KUBECONFIG", kubeconfig);
+        Self::run(command, flags, cluster)
+    }
+
+    fn run(mut command: Command, flags: &str, cluster: &TestCluster) -> Result<Self> {
+        let (metrics_port, probe_port) = (free_port()?, free_port()?);
+        command
+            .args(flags.split_whitespace().chain(RATE_LIMITS.split(' ')))
+            .arg(format!("--metrics-port={metrics_port}"))
+            .arg(format!("--health-probe-port={probe_port}"));
+        let path = Path::new(command.get_program());
         let log =
             cluster.plane.dir().join(path.file_name().unwrap_or_default()).with_extension("log");
         let started = Instant::now();

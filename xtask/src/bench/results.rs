@@ -11,11 +11,14 @@ use super::{
     targets::{self, Metric},
 };
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
+)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Subject {
     Joiner,
     /// The bare requests that the job needs.
+    #[value(skip)]
     Floor,
     Peer,
 }

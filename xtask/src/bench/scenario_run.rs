@@ -47,8 +47,11 @@ impl<'a> ScenarioRun<'a> {
     /// Each subject once per repeat. The order rotates, so that none always follows another.
     pub(super) fn trials(&self, contenders: &[Subject]) -> Vec<Subject> {
         let args = self.args;
-        let peer =
-            if self.scenario == Scenario::Solve { &args.peer_scheduling } else { &args.peer };
+        let peer = match self.scenario {
+            Scenario::Solve => &args.peer_scheduling,
+            Scenario::Aws | Scenario::AwsIdle => &args.peer_aws,
+            _ => &args.peer,
+        };
         let peer_repeats = peer.as_ref().map_or(0, |_| args.peer_repeats.unwrap_or(args.repeats));
         let round = |repeat: u16| {
             let rotated = contenders.iter().cycle().skip(repeat.into()).take(contenders.len());
@@ -69,7 +72,9 @@ impl<'a> ScenarioRun<'a> {
 
     /// Runs one trial. A failure is recorded, and the samples taken before it are kept.
     pub(super) async fn attempt(&self, who: Subject, trial: impl Future<Output = Result<()>>) {
-        let outcome = timeout(TRIAL_TIMEOUT.mul_f64(self.args.scale.max(1.0)), trial).await;
+        let idle =
+            if self.scenario == Scenario::AwsIdle { self.args.aws_idle } else { Duration::ZERO };
+        let outcome = timeout(TRIAL_TIMEOUT.mul_f64(self.args.scale.max(1.0)) + idle, trial).await;
         if let Err(error) = outcome.unwrap_or_else(|_| Err(anyhow!("it did not finish in time"))) {
             self.fail(who, &error);
         }

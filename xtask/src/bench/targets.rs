@@ -107,6 +107,11 @@ metrics! {
     CacheCpu: "Cache alone: CPU per event at 50,000 nodes", "µs", [(AtMost(FLAT), Tenth(Metric::SmallCacheCpu))];
     SmallCacheRss: "Cache alone: peak RSS at 5,000 nodes", "MiB", [];
     CacheRss: "Cache alone: peak RSS at 50,000 nodes", "MiB", [(AtMost(10.0), Tenth(Metric::SmallCacheRss))];
+    AwsLaunchTime: "Simulated AWS: 1,000 claims to Initialized", "s", [];
+    AwsEarlyCalls: "Simulated AWS: calls until then", "requests", [];
+    AwsLaunchCalls: "Simulated AWS: calls until the instances are also tagged", "requests", [(AtMost(1.0), Peer)];
+    AwsRss: "Simulated AWS: peak RSS", "MiB", [(AtMost(0.1), Peer)];
+    AwsIdleCalls: "Simulated AWS: idle calls", "per hour", [(AtMost(1.0), Peer)];
 }
 
 #[derive(Debug, Serialize)]

@@ -43,6 +43,10 @@ pub(super) struct TestCluster {
 impl TestCluster {
     /// Also makes the node class and the pool.
     pub(super) async fn start(plane: Builder) -> Result<Self> {
+        Self::start_with(plane, manifests::CLASS_AND_POOL).await
+    }
+
+    pub(super) async fn start_with(plane: Builder, class_and_pool: &str) -> Result<Self> {
         let policy = crate::workspace().join("xtask/testdata/audit-policy.yaml");
         let plane = plane
             .crds(
@@ -57,7 +61,7 @@ impl TestCluster {
             .start()
             .await?;
         plane.apply(ACCOUNT).await?;
-        plane.apply(manifests::CLASS_AND_POOL).await?;
+        plane.apply(class_and_pool).await?;
 
         let api = Api(plane.client());
         let url = "/api/v1/namespaces/default/serviceaccounts/contender/token";

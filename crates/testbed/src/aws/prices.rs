@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::{
-    Account, InstanceType, REGION, ZONES,
+    Account, Instance, InstanceType, REGION, ZONES,
     account::zone_id,
     describe::all_offerings,
     refusal::{Answer, Refusal},
@@ -31,6 +31,21 @@ impl InstanceType {
     pub(super) fn spot_price(&self, zone: &str) -> f64 {
         let position = ZONES.iter().position(|it| it.0 == zone).unwrap_or_default();
         self.price * (0.3 + 0.05 * position as f64)
+    }
+}
+
+impl Account {
+    /// What the instances that are not terminated cost.
+    pub fn price_per_hour(&self) -> f64 {
+        let price = |it: &Instance| {
+            let listed = self.instance_type(&it.instance_type)?;
+            Some(if it.is_spot { listed.spot_price(&it.zone) } else { listed.price })
+        };
+        self.instances
+            .iter()
+            .filter(|it| it.is_alive())
+            .filter_map(price)
+            .fold(0.0, |sum, it| sum + it)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The scenarios, one to a module.
 
 mod availability;
+mod aws;
 pub(super) mod cache;
 mod claim_delay;
 mod cluster;
@@ -15,13 +16,12 @@ mod solve;
 
 use std::fmt;
 
+use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
 use super::scenario_run::ScenarioRun;
 
-#[derive(
-    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
-)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Scenario {
     /// 1,000 NodeClaims to Initialized, and their deletion
@@ -38,6 +38,10 @@ pub(super) enum Scenario {
     Cache,
     /// Memory, start-up, idling, events, a pending pod, drift and the counter, at 500 and 5,000 nodes
     Cluster,
+    /// 1,000 launches on the simulated EC2
+    Aws,
+    /// The calls to the simulated EC2 in an idle hour
+    AwsIdle,
 }
 
 impl Scenario {
@@ -50,12 +54,14 @@ impl Scenario {
             Self::Solve => solve::run(bench).await,
             Self::Cache => cache::run(bench).await,
             Self::Cluster => cluster::run(bench).await,
+            Self::Aws => aws::launch(bench).await,
+            Self::AwsIdle => aws::idle(bench).await,
         }
     }
 }
 
 impl fmt::Display for Scenario {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
+        self.to_possible_value().map_or(Ok(()), |it| f.write_str(it.get_name()))
     }
 }
