@@ -1,4 +1,4 @@
-//! Karpenter's `v3` hash of a NodePool's template.
+//! Karpenter's `v3` hash of a NodePool's template, and the parts that hash a provider's node class.
 //!
 //! Karpenter hashes its Go structs, type and field names included. Any other result would make
 //! every node drift when one controller takes over from the other, so those names appear here.
@@ -17,13 +17,14 @@ pub(crate) const KNOWN_FIELDS: [&str; 6] = [
     "expireAfter",
 ];
 
-/// 64-bit FNV-1.
-fn fnv(bytes: impl IntoIterator<Item = u8>) -> u64 {
+/// 64-bit FNV-1, which hashes a string, or a number's bytes in little-endian order.
+pub fn fnv(bytes: impl IntoIterator<Item = u8>) -> u64 {
     let step = |hash: u64, byte| hash.wrapping_mul(0x0100_0000_01b3) ^ u64::from(byte);
     bytes.into_iter().fold(0xcbf2_9ce4_8422_2325, step)
 }
 
-fn number(value: u64) -> u64 {
+/// A 64-bit integer.
+pub fn number(value: u64) -> u64 {
     fnv(value.to_le_bytes())
 }
 
@@ -31,18 +32,30 @@ fn named(name: &str, value: u64) -> u64 {
     fnv(fnv(name.bytes()).to_le_bytes().into_iter().chain(value.to_le_bytes()))
 }
 
-fn text(value: &str) -> Option<u64> {
+/// A string field, which is skipped if it is empty.
+pub fn text(value: &str) -> Option<u64> {
     (!value.is_empty()).then(|| fnv(value.bytes()))
 }
 
-/// Fields without a hash are skipped.
-fn record(kind: &str, fields: &[(&str, Option<u64>)]) -> u64 {
+/// A struct, with its fields in Go's order. Fields without a hash are skipped.
+pub fn record(kind: &str, fields: &[(&str, Option<u64>)]) -> u64 {
     let present = fields.iter().filter_map(|(name, value)| Some(named(name, (*value)?)));
     present.fold(fnv(kind.bytes()), |hash, field| number(hash ^ field))
 }
 
-fn map(entries: &Labels) -> u64 {
-    number(entries.iter().fold(0, |all, (key, value)| all ^ named(key, fnv(value.bytes()))))
+/// A map whose values have these hashes.
+pub fn entries<'a>(entries: impl Iterator<Item = (&'a str, u64)>) -> u64 {
+    number(entries.fold(0, |all, (key, value)| all ^ named(key, value)))
+}
+
+/// A map of strings.
+pub fn map(strings: &Labels) -> u64 {
+    entries(strings.iter().map(|(key, value)| (key, fnv(value.bytes()))))
+}
+
+/// A `metav1.Duration`.
+pub fn duration(nanos: u64) -> u64 {
+    record("Duration", &[("Duration", (nanos != 0).then(|| number(nanos)))])
 }
 
 fn taints(list: &[Taint]) -> u64 {
@@ -82,8 +95,7 @@ pub(crate) fn of_known_parts(template: &NodeClaimTemplate) -> Option<String> {
     let class = &spec.node_class_ref;
     let class =
         [("Kind", text(&class.kind)), ("Name", text(&class.name)), ("Group", text(&class.group))];
-    let grace = nanoseconds(spec.termination_grace_period.as_ref())?
-        .map(|nanos| record("Duration", &[("Duration", (nanos != 0).then(|| number(nanos)))]));
+    let grace = nanoseconds(spec.termination_grace_period.as_ref())?.map(duration);
     let expiry = nanoseconds(spec.expire_after.as_ref())?
         .map(|nanos| record("NillableDuration", &[("Duration", Some(number(nanos)))]));
     let spec = record(

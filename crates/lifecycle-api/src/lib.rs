@@ -27,7 +27,7 @@ mod crd_rules;
 mod crds;
 mod disruption;
 mod duration;
-mod hash;
+pub mod hash;
 mod invalid;
 pub mod keys;
 mod kubelet;
