@@ -1,7 +1,9 @@
 //! The providers, their commands and their examples.
 
+mod catalogue;
 pub(crate) mod cluster_api;
 mod kwok;
+mod optional;
 mod replies;
 mod ssh;
 

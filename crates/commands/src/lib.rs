@@ -1,5 +1,5 @@
-//! Joiner's command line, for any set of providers: `run`, `crds`, `roles`, `plan`, `provider check`
-//! and the tools for a running fleet.
+//! Joiner's command line, for any set of providers: `run`, `crds`, `roles`, `plan`, `catalogue`,
+//! `provider check` and the tools for a running fleet.
 //!
 //! ```no_run
 //! fn main() -> std::process::ExitCode {
@@ -7,6 +7,7 @@
 //! }
 //! ```
 
+mod catalogue;
 mod completions;
 mod crds;
 mod inspect;
@@ -32,6 +33,8 @@ enum Tool<T: Subcommand> {
     Explain(inspect::ExplainArgs),
     /// Prints the nodes that some manifests would get, or what consolidation would save in a cluster
     Plan(Box<planner::Args>),
+    /// Prints a provider's instance types as the table that `plan --catalogue` reads
+    Catalogue(catalogue::Args),
     /// Stops all disruption, expiry and repair in one pool or in all; pending pods still get nodes
     Pause(pause::Args),
     /// Ends a pause
@@ -66,6 +69,7 @@ pub fn main_with<T: Subcommand>(
     let command = Tool::<T>::augment_subcommands(Command::new(name).subcommand(run.command()))
         .mut_subcommand("roles", |it| it.arg(ProviderArgs::choice(providers)))
         .mut_subcommand("plan", add_providers)
+        .mut_subcommand("catalogue", add_providers)
         .mut_subcommand("provider", |it| it.mut_subcommand("check", add_providers))
         .about("Launches, registers, counts, drains and collects Kubernetes nodes")
         .version(env!("CARGO_PKG_VERSION"))
@@ -86,6 +90,7 @@ pub fn main_with<T: Subcommand>(
             Tool::Status(args) => inspect::status(args).await,
             Tool::Explain(args) => inspect::explain(args).await,
             Tool::Plan(args) => planner::run(*args, &provider).await,
+            Tool::Catalogue(args) => catalogue::print(&args, &provider).await,
             Tool::Pause(args) => pause::run(args, pause::Action::Pause).await,
             Tool::Resume(args) => pause::run(args, pause::Action::Resume).await,
             Tool::Retry(args) => pause::run(args, pause::Action::Retry).await,

@@ -49,8 +49,7 @@ pub(crate) async fn run(Command::Check(args): Command, provider: &ProviderArgs) 
     let info = provider.info();
     let mut suite = Suite::new(provider).patience(args.patience);
     if let Some(path) = &args.class {
-        let class = read_class(path, &info.class_kind.kind);
-        suite = suite.class(class.with_context(|| path.display().to_string())?);
+        suite = suite.class(read_class(path, &info.class_kind.kind)?);
     }
 
     eprintln!(
@@ -76,10 +75,13 @@ pub(crate) async fn run(Command::Check(args): Command, provider: &ProviderArgs) 
     Ok(())
 }
 
-fn read_class(path: &Path, kind: &str) -> Result<NodeClass> {
-    let objects = manifests::read(path)?;
-    let class = objects.iter().find(|object| object.kind() == kind);
-    Ok(class.with_context(|| format!("holds no {kind}"))?.decode()?)
+pub(crate) fn read_class(path: &Path, kind: &str) -> Result<NodeClass> {
+    let read = || {
+        let objects = manifests::read(path)?;
+        let class = objects.iter().find(|object| object.kind() == kind);
+        anyhow::Ok(class.with_context(|| format!("holds no {kind}"))?.decode()?)
+    };
+    read().with_context(|| path.display().to_string())
 }
 
 fn is_confirmed() -> Result<bool> {

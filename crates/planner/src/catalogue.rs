@@ -65,6 +65,7 @@ fn from_rows(
         (it.name, it.offerings) = (name.clone(), Vec::new());
         let mut prices = BTreeMap::new();
         let mut stated = lifecycle_core::Resources::new();
+        let (mut labels, mut varying) = (lifecycle_core::Labels::new(), BTreeSet::new());
         for row in rows {
             let differs = row
                 .allocatable
@@ -77,23 +78,39 @@ fn from_rows(
                 );
             }
             stated.overlay(&row.allocatable);
-            it.labels.overlay(&row.labels);
-            let earlier = prices.insert((&row.capacity_type, row.zone.as_ref()), row.price);
+            let others = row
+                .labels
+                .iter()
+                .filter(|(key, value)| labels.get(key).is_some_and(|it| it != *value));
+            varying.extend(others.map(|(key, _)| key));
+            // A reservation's labels are never its type's.
+            if row.reservation_id.is_none() {
+                labels.overlay(&row.labels);
+            }
+            let id = (&row.capacity_type, row.zone.as_ref(), &row.reservation_id);
             ensure!(
-                earlier.is_none_or(|it| it == row.price),
+                prices.insert(id, row).is_none_or(|it| it.price == row.price),
                 "line {}: an earlier row gives {name:?} another price",
                 row.line
             );
         }
+        labels.retain(|key, _| !varying.contains(key));
+        it.labels.overlay(&labels);
+        let offering = |zone: &String, row: &table::Row| {
+            let mut it = Offering::new(zone, &row.capacity_type, row.price);
+            (it.reservation_id, it.remaining) = (row.reservation_id.clone(), row.remaining);
+            it.labels = row.labels.iter().filter(|(key, _)| !labels.contains(key)).collect();
+            it
+        };
         // A row for one zone overrides the row for all.
         let mut offerings = BTreeMap::new();
-        for ((kind, zone), price) in prices {
+        for ((kind, zone, reservation), row) in prices {
             let on_sale = zone.into_iter().chain(zones.iter().take(if zone.is_none() {
                 usize::MAX
             } else {
                 0
             }));
-            offerings.extend(on_sale.map(|zone| ((zone, kind), Offering::new(zone, kind, price))));
+            offerings.extend(on_sale.map(|zone| ((zone, kind, reservation), offering(zone, row))));
         }
         it.offerings = offerings.into_values().collect();
         it.capacity.overlay(&stated);

@@ -102,6 +102,8 @@ pub(crate) async fn plan(
     let has_prices = args.catalogue.is_some() || provider.is_set();
     let mut settings = args.consolidation.settings();
     settings.max_nodes = args.max_nodes;
+    let has_edited_classes = !classes.is_empty();
+    classes.extend(source.live_classes(args).await?);
     let mut listed = catalogues(args, &source, &copy, &classes).await?;
     // Without prices the catalogue's numbers stand for sizes, which no overlay is about.
     let is_overlaid = has_prices && settings.node_overlay;
@@ -109,10 +111,11 @@ pub(crate) async fn plan(
     for pool in copy.pools().iter().filter(|pool| written.contains(&pool.key())) {
         warnings.check(pool, listed.get(&pool.key()).filter(|_| has_prices));
     }
+    let has_prices = has_prices && listed.values().all(|it| it.missing_prices().is_none());
 
     let mut preview = None;
     if let Some((today, _, Some(claims))) = &live {
-        if !classes.is_empty() {
+        if has_edited_classes {
             warn(
                 "the preview leaves out edits of node classes, which only their provider can judge",
             );

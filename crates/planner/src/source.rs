@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use cloudprovider::{CloudProvider, LaunchContext, checked::Checked};
-use controllers::cli::ProviderArgs;
+use controllers::cli::{ProviderArgs, read_classes};
 use lifecycle_api::{Catalogue, NodeClass, Pool};
 
 use crate::Args;
@@ -17,7 +17,17 @@ pub(crate) enum Source {
 
 impl Source {
     pub(crate) async fn provider(args: &Args, provider: &ProviderArgs) -> Result<Checked> {
-        Ok(Checked::new(provider.start(None, &args.cluster_id).await?)?)
+        Ok(Checked::new(provider.start_for_catalogue(&args.cluster_id).await?)?)
+    }
+
+    /// The running cluster's node classes, on which a provider's instance types depend.
+    pub(crate) async fn live_classes(&self, args: &Args) -> Result<Vec<Arc<NodeClass>>> {
+        match self {
+            Self::Provider(it) if args.cluster && it.info().has_class_objects => {
+                Ok(read_classes(args.connection.connect().await?, &it.info().class_kind).await?)
+            }
+            _ => Ok(Vec::new()),
+        }
     }
 
     pub(crate) async fn catalogue(

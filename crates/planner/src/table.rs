@@ -20,6 +20,8 @@ pub(crate) struct Row {
     pub(crate) price: f64,
     pub(crate) zone: Option<String>,
     pub(crate) capacity_type: String,
+    pub(crate) reservation_id: Option<String>,
+    pub(crate) remaining: Option<u32>,
     pub(crate) allocatable: Resources,
     pub(crate) labels: Labels,
 }
@@ -30,6 +32,8 @@ enum Column {
     Price,
     Zone,
     CapacityType,
+    Reservation,
+    Remaining,
     Resource(String),
     Label(String),
     Other,
@@ -43,6 +47,8 @@ impl Column {
             ("price", _) => Self::Price,
             ("zone", _) => Self::Zone,
             ("capacitytype", _) => Self::CapacityType,
+            ("reservationid", _) => Self::Reservation,
+            ("remaining", _) => Self::Remaining,
             ("cpu" | "memory" | "pods", _) => Self::Resource(lower),
             ("ephemeralstorage", _) => Self::Resource("ephemeral-storage".into()),
             (_, Some((word, key))) if word.trim().eq_ignore_ascii_case("label") => {
@@ -125,6 +131,11 @@ fn row(columns: &[Column], record: &csv::StringRecord) -> Result<Row> {
             Column::Zone => row.zone = Some(cell.into()),
             Column::CapacityType => {
                 row.capacity_type = cell.to_lowercase().replace([' ', '_'], "-")
+            }
+            Column::Reservation => row.reservation_id = Some(cell.into()),
+            Column::Remaining => {
+                let count = cell.parse().map_err(|_| wrong("remaining", "write a whole number"));
+                row.remaining = Some(count?);
             }
             Column::Label(key) => row.labels.set(key, cell),
             Column::Price => {

@@ -132,6 +132,22 @@ impl CloudProvider for Interceptor {
         self.pass(Method::Interruptions, self.cloud.interruptions(id)).await
     }
 
+    async fn receive_interruptions(
+        &self,
+        id: &str,
+    ) -> Result<Vec<cloudprovider::InterruptionMessage>, Error> {
+        self.pass(Method::ReceiveInterruptions, self.cloud.receive_interruptions(id)).await
+    }
+
+    async fn acknowledge_interruption(&self, receipt: &str) -> Result<(), Error> {
+        let call = self.cloud.acknowledge_interruption(receipt);
+        self.pass(Method::AcknowledgeInterruption, call).await
+    }
+
+    async fn run_on_leader(&self, leader: &dyn cloudprovider::Leader) -> Result<(), Error> {
+        self.cloud.run_on_leader(leader).await
+    }
+
     async fn list(&self, cluster_id: &str) -> Result<Vec<Instance>, Error> {
         self.pass(Method::List, self.cloud.list(cluster_id)).await
     }
