@@ -1,6 +1,7 @@
 //! Development tasks: `cargo xtask --help`.
 
 mod api;
+mod aws;
 mod bench;
 mod cargo;
 mod generate;
@@ -15,6 +16,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about = "Development tasks")]
 enum Task {
+    /// Runs the AWS provider on moto, and compares its requests with botocore's. It needs Python
+    Aws,
     /// Measures Joiner beside a bare floor and beside Karpenter
     Bench(bench::Args),
     /// Writes the files that are generated from the code
@@ -38,6 +41,7 @@ fn main() -> anyhow::Result<ExitCode> {
         return soak::relay::run(socket.as_ref());
     }
     match Task::parse() {
+        Task::Aws => aws::run()?,
         Task::Bench(args) => bench::run(&args)?,
         Task::Generate(args) => generate::run(&args)?,
         Task::Hosts(args) => real_hosts::run("hosts", &args)?,

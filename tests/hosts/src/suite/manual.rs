@@ -50,7 +50,7 @@ pub(super) async fn readme(site: &Site, hosts: &[Host]) -> Result<()> {
 }
 
 /// Joins a host as its owner would without Joiner. `registration` is kubeadm's `nodeRegistration`.
-async fn join_by_hand(site: &Site, host: &Host, registration: Value) -> Result<()> {
+pub(super) async fn join_by_hand(site: &Site, host: &Host, registration: Value) -> Result<()> {
     let token = site.sh(r#"kubeadm token create --kubeconfig "$KUBECONFIG""#).await?;
     let config = json!({
         "apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "JoinConfiguration",

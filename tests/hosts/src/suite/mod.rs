@@ -1,6 +1,7 @@
 //! The scenarios, and the order in which they share one cluster.
 
 mod availability;
+mod aws;
 mod cluster_api;
 mod isolation;
 mod lifecycle;
@@ -24,7 +25,7 @@ use testbed::cluster_api::Controllers;
 
 use self::site::Site;
 
-pub(crate) const PARTS: [&str; 4] = ["cluster-api", "script", "readme", "chart"];
+pub(crate) const PARTS: [&str; 5] = ["aws", "cluster-api", "script", "readme", "chart"];
 
 pub(crate) fn workspace() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
@@ -64,6 +65,9 @@ pub(crate) async fn run(sandbox: Sandbox, tools: &[PathBuf], parts: &[String]) -
 
     let all = async {
         tally.test("a host cannot change the machine", isolation::confined(&site, &system)).await?;
+        if wants("aws") {
+            tally.test("a kubelet starts from AL2023's settings", aws::kubelet(&site)).await?;
+        }
         if let Some(checkout) = Controllers::checkout().filter(|_| wants("cluster-api")) {
             let scenario = cluster_api::lifecycle(&site, &checkout);
             tally.test("Cluster API's controllers bring up hosts", scenario).await?;
