@@ -1,4 +1,4 @@
-# The cloud: cluster-api, exec (a script) or kwok (simulated nodes, for test clusters only). Required.
+# The cloud: aws, cluster-api, exec (a script) or kwok (simulated nodes, for test clusters only). Required.
 provider: ""
 
 # single: one Deployment runs every controller. separate: each has its own, and its own account.
@@ -34,6 +34,20 @@ image:
   tag: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
+
+# With provider: aws. All of it applies only to the processes that call AWS. Karpenter's other
+# settings go in `flags`, such as {reserved-enis: 1, vm-memory-overhead-percent: "0.07"}.
+aws:
+  # The EKS cluster's name. Required.
+  clusterName: ""
+  # The name of the SQS queue with EC2's notices. Without it, spot nodes stop undrained.
+  interruptionQueue: ""
+  # A ServiceAccount in the release's namespace that already has the IAM role, such as karpenter.
+  existingServiceAccount: ""
+  # Or annotations for the chart's own, such as eks.amazonaws.com/role-arn. Pod Identity needs none.
+  serviceAccountAnnotations: {}
+  # The node's resolver, because the cluster's DNS may be waiting for a node from Joiner.
+  dnsPolicy: Default
 
 # With provider: cluster-api.
 clusterAPI:

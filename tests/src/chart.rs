@@ -2,6 +2,7 @@
 //! Deployment's command itself, with a token of that Deployment's ServiceAccount.
 
 mod accounts;
+mod aws;
 mod cluster_api;
 mod crds;
 mod flows;

@@ -130,7 +130,8 @@ fn each_small_binary_has_the_symbols_of_only_its_own_controller() {
     };
     let module = |controller: Controller| format!("reconcilers::{controller}");
     let providers =
-        ["cloudprovider::kwok", "provider_exec", "provider_cluster_api"].map(String::from);
+        ["cloudprovider::kwok", "provider_exec", "provider_cluster_api", "provider_aws"]
+            .map(String::from);
     let mut all: BTreeSet<_> = Controller::ALL.iter().copied().map(module).collect();
     all.extend(providers.iter().cloned().chain(["scheduling".into()]));
     let modules_in = |binary: &str| -> BTreeSet<String> {

@@ -5,6 +5,7 @@
 //! types make of it.
 #![cfg(test)]
 
+mod aws;
 mod bad_input;
 mod chart;
 mod compatibility;

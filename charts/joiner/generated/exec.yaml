@@ -5,7 +5,7 @@ controllers:
     needsProvider: true
     takesNodeClass: false
     watchesPods: false
-    flags: [api, cluster-id, kwok-config, kwok-templates, kwok-instance-types, kwok-skip-taint, kwok-interruptions, exec-timeout, kube-client-qps, kube-client-burst, log-level, log-format, request-timeout, watch-timeout, leader-election-lease-duration, feature-gates, preference-policy, min-values-policy, launch-timeout, registration-timeout, initialization-timeout, gc-grace, karpenter-service, enable-profiling, disable-controller-warmup, disable-cluster-state-observability, memory-limit, cpu-requests, log-output-paths, log-error-output-paths, ignore-dra-requests]
+    flags: [api, cluster-id, kwok-config, kwok-templates, kwok-instance-types, kwok-skip-taint, kwok-interruptions, exec-timeout, cluster-endpoint, cluster-ca-bundle, isolated-vpc, eks-control-plane, vm-memory-overhead-percent, reserved-enis, disable-dry-run, ami-refresh-interval, subnet-refresh-interval, enable-zonal-shift, kube-client-qps, kube-client-burst, log-level, log-format, request-timeout, watch-timeout, leader-election-lease-duration, feature-gates, preference-policy, min-values-policy, launch-timeout, registration-timeout, initialization-timeout, gc-grace, karpenter-service, enable-profiling, disable-controller-warmup, disable-cluster-state-observability, memory-limit, cpu-requests, log-output-paths, log-error-output-paths, ignore-dra-requests]
     rules:
       Cluster:
         - {"apiGroups":[""],"resources":["nodes"],"verbs":["get","list","watch"]}
@@ -56,7 +56,7 @@ controllers:
     needsProvider: true
     takesNodeClass: false
     watchesPods: false
-    flags: [api, cluster-id, kwok-config, kwok-templates, kwok-instance-types, kwok-skip-taint, kwok-interruptions, exec-timeout, kube-client-qps, kube-client-burst, log-level, log-format, request-timeout, watch-timeout, leader-election-lease-duration, feature-gates, preference-policy, min-values-policy, gc-interval, gc-grace, karpenter-service, enable-profiling, disable-controller-warmup, disable-cluster-state-observability, memory-limit, cpu-requests, log-output-paths, log-error-output-paths, ignore-dra-requests]
+    flags: [api, cluster-id, kwok-config, kwok-templates, kwok-instance-types, kwok-skip-taint, kwok-interruptions, exec-timeout, cluster-endpoint, cluster-ca-bundle, isolated-vpc, eks-control-plane, vm-memory-overhead-percent, reserved-enis, disable-dry-run, ami-refresh-interval, subnet-refresh-interval, enable-zonal-shift, kube-client-qps, kube-client-burst, log-level, log-format, request-timeout, watch-timeout, leader-election-lease-duration, feature-gates, preference-policy, min-values-policy, gc-interval, gc-grace, karpenter-service, enable-profiling, disable-controller-warmup, disable-cluster-state-observability, memory-limit, cpu-requests, log-output-paths, log-error-output-paths, ignore-dra-requests]
     rules:
       Cluster:
         - {"apiGroups":[""],"resources":["nodes"],"verbs":["delete","get","list","watch"]}
@@ -73,7 +73,7 @@ controllers:
     needsProvider: true
     takesNodeClass: false
     watchesPods: true
-    flags: [api, cluster-id, kwok-config, kwok-templates, kwok-instance-types, kwok-skip-taint, kwok-interruptions, exec-timeout, kube-client-qps, kube-client-burst, log-level, log-format, request-timeout, watch-timeout, leader-election-lease-duration, feature-gates, preference-policy, min-values-policy, gc-grace, min-drain-time, karpenter-service, enable-profiling, disable-controller-warmup, disable-cluster-state-observability, memory-limit, cpu-requests, log-output-paths, log-error-output-paths, ignore-dra-requests]
+    flags: [api, cluster-id, kwok-config, kwok-templates, kwok-instance-types, kwok-skip-taint, kwok-interruptions, exec-timeout, cluster-endpoint, cluster-ca-bundle, isolated-vpc, eks-control-plane, vm-memory-overhead-percent, reserved-enis, disable-dry-run, ami-refresh-interval, subnet-refresh-interval, enable-zonal-shift, kube-client-qps, kube-client-burst, log-level, log-format, request-timeout, watch-timeout, leader-election-lease-duration, feature-gates, preference-policy, min-values-policy, gc-grace, min-drain-time, karpenter-service, enable-profiling, disable-controller-warmup, disable-cluster-state-observability, memory-limit, cpu-requests, log-output-paths, log-error-output-paths, ignore-dra-requests]
     rules:
       Cluster:
         - {"apiGroups":[""],"resources":["pods/eviction"],"verbs":["create"]}
@@ -98,7 +98,7 @@ controllers:
     needsProvider: true
     takesNodeClass: false
     watchesPods: true
-    flags: [api, cluster-id, kwok-config, kwok-templates, kwok-instance-types, kwok-skip-taint, kwok-interruptions, exec-timeout, kube-client-qps, kube-client-burst, log-level, log-format, request-timeout, watch-timeout, leader-election-lease-duration, feature-gates, preference-policy, min-values-policy, batch-idle-duration, batch-max-duration, scheduling-timeout, max-nodes, metrics-per-node, metrics-per-pod, karpenter-service, enable-profiling, disable-controller-warmup, disable-cluster-state-observability, memory-limit, cpu-requests, log-output-paths, log-error-output-paths, ignore-dra-requests]
+    flags: [api, cluster-id, kwok-config, kwok-templates, kwok-instance-types, kwok-skip-taint, kwok-interruptions, exec-timeout, cluster-endpoint, cluster-ca-bundle, isolated-vpc, eks-control-plane, vm-memory-overhead-percent, reserved-enis, disable-dry-run, ami-refresh-interval, subnet-refresh-interval, enable-zonal-shift, kube-client-qps, kube-client-burst, log-level, log-format, request-timeout, watch-timeout, leader-election-lease-duration, feature-gates, preference-policy, min-values-policy, batch-idle-duration, batch-max-duration, scheduling-timeout, max-nodes, metrics-per-node, metrics-per-pod, karpenter-service, enable-profiling, disable-controller-warmup, disable-cluster-state-observability, memory-limit, cpu-requests, log-output-paths, log-error-output-paths, ignore-dra-requests]
     rules:
       Cluster:
         - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
@@ -128,7 +128,7 @@ controllers:
     needsProvider: true
     takesNodeClass: false
     watchesPods: true
-    flags: [api, cluster-id, kwok-config, kwok-templates, kwok-instance-types, kwok-skip-taint, kwok-interruptions, exec-timeout, kube-client-qps, kube-client-burst, log-level, log-format, request-timeout, watch-timeout, leader-election-lease-duration, feature-gates, preference-policy, min-values-policy, min-empty-time, min-consolidate-after, min-saving, replacement-timeout, instance-type-grace, missing-type-timeout, node-repair, repair-toleration, interruption-interval, dry-run, karpenter-service, enable-profiling, disable-controller-warmup, disable-cluster-state-observability, memory-limit, cpu-requests, log-output-paths, log-error-output-paths, ignore-dra-requests]
+    flags: [api, cluster-id, kwok-config, kwok-templates, kwok-instance-types, kwok-skip-taint, kwok-interruptions, exec-timeout, cluster-endpoint, cluster-ca-bundle, isolated-vpc, eks-control-plane, vm-memory-overhead-percent, reserved-enis, disable-dry-run, ami-refresh-interval, subnet-refresh-interval, enable-zonal-shift, kube-client-qps, kube-client-burst, log-level, log-format, request-timeout, watch-timeout, leader-election-lease-duration, feature-gates, preference-policy, min-values-policy, min-empty-time, min-consolidate-after, min-saving, replacement-timeout, instance-type-grace, missing-type-timeout, node-repair, repair-toleration, interruption-interval, dry-run, karpenter-service, enable-profiling, disable-controller-warmup, disable-cluster-state-observability, memory-limit, cpu-requests, log-output-paths, log-error-output-paths, ignore-dra-requests]
     rules:
       Cluster:
         - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}

@@ -28,10 +28,16 @@ only prints a failure and goes on, so it gets those of kwok if none is chosen.
 {{- define "joiner.declared" -}}
 {{- $provider := .Values.provider -}}
 {{- if not $provider -}}
-  {{- fail "set provider to exec or cluster-api, or to kwok for simulated nodes in a test cluster" -}}
+  {{- fail "set provider to exec, aws or cluster-api, or to kwok for simulated nodes in a test cluster" -}}
 {{- end -}}
 {{- if and (eq $provider "exec") (eq (empty .Values.exec.script) (empty .Values.exec.command)) -}}
   {{- fail "provider exec needs one of exec.script (--set-file exec.script=FILE) and exec.command" -}}
+{{- end -}}
+{{- if and (eq $provider "aws") (not (.Values.aws).clusterName) -}}
+  {{- fail "provider aws needs aws.clusterName" -}}
+{{- end -}}
+{{- if and (.Values.aws).existingServiceAccount (.Values.aws).serviceAccountAnnotations -}}
+  {{- fail "aws.serviceAccountAnnotations cannot be added to aws.existingServiceAccount; set only one" -}}
 {{- end -}}
 {{- if and (eq $provider "cluster-api") (not (and (.Values.clusterAPI).cluster (.Values.clusterAPI).providerIDPrefix)) -}}
   {{- fail "provider cluster-api needs clusterAPI.cluster (NAMESPACE/NAME) and clusterAPI.providerIDPrefix (such as aws://)" -}}
@@ -53,6 +59,8 @@ only prints a failure and goes on, so it gets those of kwok if none is chosen.
 {{- range $flag, $_ := .Values.flags -}}
   {{- if has $flag (list "leader-election-name" "leader-election-namespace") -}}
     {{- fail (printf "set leaderElection.%s in place of flags.%s, so that the chart grants that Lease" (trimPrefix "leader-election-" $flag) $flag) -}}
+  {{- else if has $flag (list "cluster-name" "interruption-queue") -}}
+    {{- fail (printf "set aws.%s in place of flags.%s" (camelcase $flag | untitle) $flag) -}}
   {{- else if not (has $flag $flags) -}}
     {{- fail (printf "flags.%s is not a flag that can be set here; those are: %s" $flag ($flags | uniq | sortAlpha | join ", ")) -}}
   {{- end -}}
@@ -86,8 +94,8 @@ only prints a failure and goes on, so it gets those of kwok if none is chosen.
 
 {{/*
 The processes to deploy, as a JSON array. Each has a name, a component, a command, args, RBAC rules
-by place, whether it runs the exec script and watches pods, and the Secret with its management
-cluster's kubeconfig.
+by place, whether it runs the exec script and watches pods, the Secret with its management
+cluster's kubeconfig, and the aws values if it calls AWS.
 */}}
 {{- define "joiner.processes" -}}
 {{- $declared := include "joiner.declared" . | fromYaml -}}
@@ -147,6 +155,13 @@ cluster's kubeconfig.
   {{- end -}}
   {{- if $runsScript -}}
     {{- $args = append $args (printf "--exec-command=%s" ($.Values.exec.command | default "/etc/joiner/script/provider")) -}}
+  {{- end -}}
+  {{- if and $all.needsProvider (eq $.Values.provider "aws") -}}
+    {{- $_ := set $process "aws" $.Values.aws -}}
+    {{- $args = append $args (printf "--cluster-name=%s" $.Values.aws.clusterName) -}}
+    {{- with $.Values.aws.interruptionQueue -}}
+      {{- $args = append $args (printf "--interruption-queue=%s" .) -}}
+    {{- end -}}
   {{- end -}}
   {{- if and $all.needsProvider (eq $.Values.provider "cluster-api") -}}
     {{- $args = append $args (printf "--cluster-api-cluster=%s" $clusterAPI.cluster) -}}

@@ -45,7 +45,10 @@ spec:
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
-      serviceAccountName: {{ .name }}
+      serviceAccountName: {{ (.aws).existingServiceAccount | default .name | quote }}
+      {{- with (.aws).dnsPolicy }}
+      dnsPolicy: {{ . }}
+      {{- end }}
       # Every flag is also a variable, so a Service called "metrics" would set --metrics-port.
       enableServiceLinks: false
       {{- if .runsScript }}

@@ -1,4 +1,5 @@
 {{- range $process := include "joiner.processes" . | fromJsonArray }}
+{{- if not (.aws).existingServiceAccount }}
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -6,9 +7,10 @@ metadata:
   name: {{ .name }}
   namespace: {{ $.Release.Namespace | quote }}
   labels: {{- include "joiner.labels" $ | nindent 4 }}
-  {{- with and .runsScript $.Values.exec.serviceAccountAnnotations }}
+  {{- with or (.aws).serviceAccountAnnotations (and .runsScript $.Values.exec.serviceAccountAnnotations) }}
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}
+{{- end }}
 {{- range $place, $rules := .rules }}
 {{- $kind := ternary "ClusterRole" "Role" (eq $place "Cluster") }}
 {{- /* Releases of one name in two namespaces must not share a role. */}}
@@ -32,7 +34,7 @@ roleRef:
   name: {{ $name | quote }}
 subjects:
   - kind: ServiceAccount
-    name: {{ $process.name }}
+    name: {{ ($process.aws).existingServiceAccount | default $process.name | quote }}
     namespace: {{ $.Release.Namespace | quote }}
 {{- end }}
 {{- end }}

@@ -145,6 +145,8 @@ pub struct Startup {
     /// Whether only its instance types will be asked for, by `plan` or `catalogue`. It must then
     /// change nothing, and a request may have no node class, or one without a status.
     pub is_for_catalogue: bool,
+    /// Whether the feature gate `ReservedCapacity` is on.
+    pub uses_reservations: bool,
     connect: Connect,
 }
 
@@ -154,7 +156,13 @@ pub type Connect = fn(PathBuf) -> BoxFuture<'static, Result<Client>>;
 impl Startup {
     /// A start in which `connect` reaches other clusters.
     pub fn new(client: Option<Client>, cluster_id: &str, connect: Connect) -> Self {
-        Self { client, cluster_id: cluster_id.into(), is_for_catalogue: false, connect }
+        Self {
+            client,
+            cluster_id: cluster_id.into(),
+            is_for_catalogue: false,
+            uses_reservations: true,
+            connect,
+        }
     }
 
     /// Reaches another cluster, with the proxy rules and the retries of Joiner's own client.

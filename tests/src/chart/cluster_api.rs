@@ -17,12 +17,22 @@ const CLASS: Class = Class("karpenter.cluster.x-k8s.io", "ClusterAPINodeClass");
 const REPLACED: [(&str, &str); 3] =
     [("aws://", "test://"), ("AWSMachine", "TestMachine"), ("namespace joiner", "namespace nodes")];
 
-/// Runs the first `sh` block after `heading`, with `KUBECONFIG` naming the workload cluster.
 async fn follow(page: &str, heading: &str, workload: &World, management: &Path) {
+    follow_with(&REPLACED, page, heading, workload, management).await;
+}
+
+/// Runs the first `sh` block after `heading`, with `KUBECONFIG` naming the workload cluster.
+pub(super) async fn follow_with(
+    replaced: &[(&str, &str)],
+    page: &str,
+    heading: &str,
+    workload: &World,
+    management: &Path,
+) {
     let page = fs::read_to_string(workspace().join(page)).unwrap();
     let block = page.split_once(heading).unwrap().1.split_once("```sh\n").unwrap().1;
     let script = block.split_once("```").unwrap().0.to_owned();
-    let script = REPLACED.iter().fold(script, |script, (from, to)| script.replace(from, to));
+    let script = replaced.iter().fold(script, |script, (from, to)| script.replace(from, to));
     let (home, program) = (tempfile::tempdir().unwrap(), Tool::Helm.locate().await.unwrap());
     for folder in ["charts", "examples"] {
         symlink(workspace().join(folder), home.path().join(folder)).unwrap();

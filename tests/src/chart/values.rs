@@ -50,10 +50,36 @@ async fn a_digest_names_the_image_of_a_script_too() {
 }
 
 #[tokio::test]
+async fn only_the_processes_that_call_aws_get_its_role() {
+    let values = "provider=aws,mode=separate,aws.clusterName=prod,aws.interruptionQueue=notices";
+    let objects = render(&format!("{values},aws.serviceAccountAnnotations.role=arn")).await;
+    let role = |name| &find(&objects, "ServiceAccount", name)["metadata"]["annotations"]["role"];
+    assert_eq!([role("joiner-launch"), role("joiner-counter")], [&json!("arn"), &Value::Null]);
+    let args = words(pod_of(&objects, "joiner-disruption"), "/containers/0/args");
+    assert!(
+        args.contains(&"--cluster-name=prod") && args.contains(&"--interruption-queue=notices")
+    );
+    find(&objects, "CustomResourceDefinition", "ec2nodeclasses.karpenter.k8s.aws");
+
+    let objects = render(&format!("{values},aws.existingServiceAccount=karpenter")).await;
+    let accounts = objects.iter().filter(|it| it["kind"] == "ServiceAccount").map(name);
+    assert_eq!(Vec::from_iter(accounts), ["joiner-counter", "joiner-registration"]);
+    assert_eq!(pod_of(&objects, "joiner-gc")["serviceAccountName"], "karpenter");
+    let binding = find(&objects, "ClusterRoleBinding", "nodes:joiner-gc");
+    assert_eq!(binding["subjects"][0]["name"], "karpenter");
+}
+
+#[tokio::test]
 async fn wrong_values_are_refused_with_the_reason() {
     for (values, part) in [
         ("mode=single", "set provider to exec"),
-        ("provider=aws", "/provider"),
+        ("provider=azure", "/provider"),
+        ("provider=aws", "needs aws.clusterName"),
+        ("provider=aws,aws.clusterName=a,flags.interruption-queue=a", "set aws.interruptionQueue"),
+        (
+            "provider=aws,aws.clusterName=a,aws.existingServiceAccount=a,aws.serviceAccountAnnotations.a=b",
+            "set only one",
+        ),
         ("provider=kwok,replica=1", "replica"),
         ("provider=cluster-api", "needs clusterAPI.cluster"),
         ("provider=cluster-api,clusterAPI.cluster=prod", "/clusterAPI/cluster"),
@@ -207,7 +233,7 @@ async fn the_chart_renders_without_the_values_that_came_later() {
 #[tokio::test]
 async fn without_a_cluster_the_chart_prints_every_crd_and_protects_it() {
     let kept = json!({"helm.sh/resource-policy": "keep", "argocd.argoproj.io/sync-options": "Prune=false"});
-    for (values, count) in [("crds=null", 8), ("crds.install=true", 8), ("crds.install=false", 0)] {
+    for (values, count) in [("crds=null", 9), ("crds.install=true", 9), ("crds.install=false", 0)] {
         let mut crds = render(&format!("provider=kwok,{values}")).await;
         crds.retain(|object| object["kind"] == "CustomResourceDefinition");
         assert_eq!(crds.len(), count, "{values}");

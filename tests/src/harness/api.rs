@@ -19,6 +19,7 @@ const RESOURCES: &[(&str, &str, &str, bool)] = &[
     ("SimNodeClass", "simnodeclasses", "example.test/v1alpha1", false),
     ("ExecNodeClass", "execnodeclasses", "joiner.internal/v1alpha1", false),
     ("ClusterAPINodeClass", "clusterapinodeclasses", "karpenter.cluster.x-k8s.io/v1alpha1", false),
+    ("EC2NodeClass", "ec2nodeclasses", "karpenter.k8s.aws/v1", false),
     ("CustomResourceDefinition", "customresourcedefinitions", "apiextensions.k8s.io/v1", false),
     ("Node", "nodes", "v1", false),
     ("Namespace", "namespaces", "v1", false),

@@ -11,15 +11,17 @@ use controllers::{
 };
 
 /// The chart's roles, probes and mounts depend on these, so its `flags` value may not set them.
-const RESERVED: [&str; 14] = [
+const RESERVED: [&str; 16] = [
     "bind-address",
     "cluster-api-cluster",
     "cluster-api-kubeconfig",
     "cluster-api-provider-id-prefix",
+    "cluster-name",
     "context",
     "disable-leader-election",
     "exec-command",
     "health-probe-port",
+    "interruption-queue",
     "kubeconfig",
     "leader-election-name",
     "leader-election-namespace",

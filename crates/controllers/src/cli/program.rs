@@ -208,7 +208,8 @@ impl Program {
         let (mut provider, flags) = (self.own_provider, ProviderArgs::new(self.providers, matches));
         if takes_provider && (flags.is_set() || controllers.iter().any(|def| def.needs_provider()))
         {
-            let (name, start) = (flags.definition()?.name, flags.patient_start()?);
+            let name = flags.definition()?.name;
+            let start = flags.patient_start(settings.reserved_capacity)?;
             provider = Some(Box::new(|client, id| start(client, id).boxed_local()));
             let is_external =
                 given::<String>(matches, "kwok-kubelet").is_some_and(|it| it == "external");

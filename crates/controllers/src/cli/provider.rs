@@ -25,6 +25,8 @@ pub static BUILT_IN: Providers = &[
     &provider_exec::DEF,
     #[cfg(feature = "cluster-api")]
     &provider_cluster_api::DEF,
+    #[cfg(feature = "aws")]
+    &provider_aws::DEF,
 ];
 
 /// The CRDs of these providers' node classes.
@@ -99,12 +101,14 @@ impl ProviderArgs {
     /// Checks its flags now, and returns a start that outlasts an outage.
     pub(super) fn patient_start(
         &self,
+        uses_reservations: bool,
     ) -> Result<impl AsyncFnOnce(kube::Client, String) -> Result<Arc<dyn CloudProvider>> + use<>>
     {
         let connect: Connect = |path| ConnectionArgs::reach_file(path, OnOutage::Retry).boxed();
         let flags = self.definition()?.read(&self.matches)?;
         Ok(async move |client, cluster_id: String| {
-            let startup = Startup::new(Some(client), &cluster_id, connect);
+            let mut startup = Startup::new(Some(client), &cluster_id, connect);
+            startup.uses_reservations = uses_reservations;
             OnOutage::Retry.call(|| flags.start(&startup), |error| flags.is_outage(error)).await
         })
     }
