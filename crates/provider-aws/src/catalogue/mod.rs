@@ -23,8 +23,8 @@ use self::{
     prices::Prices,
 };
 use crate::class::{
-    Cached, ClassSettings, Classes, Counted, Image, Problem, Reservation, Spec, Status, image_for,
-    keys,
+    Cached, ClassSettings, Classes, Counted, Image, Problem, Reservation, Spec, Status, check_node,
+    image_for, keys,
 };
 
 /// A class's catalogue is dropped once nobody has asked for it for this long.
@@ -180,6 +180,7 @@ impl Inputs {
 impl Classes {
     /// Without a class, this is the catalogue of AL2023 with its defaults, in every zone.
     pub(crate) async fn catalogue(&self, context: &LaunchContext) -> Result<Catalogue, Error> {
+        context.pool.iter().try_for_each(|it| check_node(&it.template))?;
         let (name, spec, found) = match &context.class {
             Some(class) => {
                 let spec = Spec::read(&class.spec)?;

@@ -95,7 +95,7 @@ async fn the_default_class_has_every_zone_and_needs_no_cluster() {
         "capability-flex=false category=g cpu=4 cpu-manufacturer=intel \
          cpu-sustained-clock-speed-mhz=3100 ebs-bandwidth=4750 encryption-in-transit-supported=false \
          family=g4dn generation=4 gpu-count=1 gpu-manufacturer=nvidia gpu-memory=16384 gpu-name=t4 \
-         hypervisor=nitro local-nvme=125 memory=16384 network-bandwidth=1500 size=xlarge \
+         hypervisor=nitro local-nvme=125 memory=16384 network-bandwidth=1250 size=xlarge \
          kubernetes.io/arch=amd64 kubernetes.io/os=linux topology.kubernetes.io/region=us-west-2"
     );
     assert_eq!(gpu.capacity.amount("nvidia.com/gpu"), Quantity::whole(1));
@@ -155,6 +155,15 @@ async fn classes_share_a_catalogue_unless_a_pool_is_dedicated() {
         assert_eq!(json!(labels), json!({keys::TENANCY: expected, keys::ZONE_ID: "usw2-az2"}));
         assert_eq!(std::ptr::eq(catalogue.types(), first.types()), expected == "default");
     }
+}
+
+#[tokio::test]
+async fn a_provisioners_kubelet_settings_are_refused() {
+    let (site, mut pool) = (Site::start().await, Pool::new(ApiVersion::V1Alpha5, Meta::named("p")));
+    pool.template.kubelet = serde_json::from_value(json!({"maxPods": 4})).unwrap();
+    let context = LaunchContext::new("ours", Some(pool.into()), None);
+    let error = site.provider().instance_types(&context).await.unwrap_err();
+    assert!(error.to_string().contains("only the EC2NodeClass"), "{error}");
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! Reads the spec of a class, and names everything in it that is not valid or not supported.
 
-use lifecycle_api::{keys::NODE_POOL, parse_duration};
+use lifecycle_api::{ClaimSpec, keys::NODE_POOL, parse_duration};
 use lifecycle_core::{Labels, Quantity, text::first_few};
 use serde_json::Value;
 
@@ -58,6 +58,14 @@ pub(crate) fn threshold(text: &str, capacity: Quantity) -> Option<Quantity> {
 
 fn amount(text: &str) -> Option<Quantity> {
     text.parse().ok().filter(|it| *it >= Quantity::ZERO)
+}
+
+/// Refuses the kubelet settings of a Provisioner or a Machine, which would not reach the node.
+pub(crate) fn check_node(node: &ClaimSpec) -> Result<(), Problem> {
+    if node.kubelet.as_ref().is_none_or(|it| it.0.is_empty()) {
+        return Ok(());
+    }
+    Err(Problem::unusable("Unsupported", "on AWS, only the EC2NodeClass may have kubelet settings"))
 }
 
 /// `text`, unless it is absent or empty.

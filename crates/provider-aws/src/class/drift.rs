@@ -47,8 +47,12 @@ impl Classes {
     ) -> Result<Option<&'static str>, Error> {
         let Some(class) = &context.class else { return Ok(None) };
         let spec = Spec::read(&class.spec)?;
-        let hashes = hash::of_current_spec(class).zip(hash::stored(&claim.meta.annotations));
-        if hashes.is_some_and(|(wanted, held)| wanted != held) {
+        let wanted = match hash::of_current_spec(class) {
+            Some(stored) => stored.into(),
+            // The question comes as soon as the spec is edited, which is before the reconciler's write.
+            None => hash::wanted(class, &hash::compute(&spec, &self.ca_bundle().await?)).to_owned(),
+        };
+        if hash::stored(&claim.meta.annotations).is_some_and(|held| held != wanted) {
             return Ok(Some("NodeClassDrift"));
         }
         let mut found = self.found(class, &spec).await?;

@@ -25,7 +25,7 @@ use lifecycle_core::Labels;
 pub use self::spec::{EC2NodeClass, class_crd};
 pub(crate) use self::{
     cached::Cached,
-    check::{DISK_SIZE, Family, given, threshold},
+    check::{DISK_SIZE, Family, check_node, given, threshold},
     cluster::Cluster,
     drift::Placement,
     images::architecture,

@@ -21,7 +21,10 @@ use tokio::time::Instant;
 use self::data::Launch;
 use crate::{
     catalogue::tenancy,
-    class::{Classes, Counted, Problem, Reservation, Spec, Subnet, image_for, keys, unless_done},
+    class::{
+        Classes, Counted, Problem, Reservation, Spec, Subnet, check_node, image_for, keys,
+        unless_done,
+    },
     client::{AwsError, filter, tag_list},
     user_data::Node,
 };
@@ -115,6 +118,7 @@ impl Classes {
         let Some(class) = &request.template.class else {
             return Err(Problem::Unknown("the claim needs an EC2NodeClass".into()));
         };
+        check_node(&request.claim.spec)?;
         let spec = &Spec::read(&class.spec)?;
         let found = &self.found(class, spec).await?;
         let (region, cluster) = (self.region().await?, &self.cluster(spec.family()).await?);

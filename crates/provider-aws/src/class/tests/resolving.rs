@@ -297,8 +297,19 @@ async fn drift_compares_the_instance_with_the_status() {
         let reason = classes.drift(&context(&class), &claim(meta), &instance).await.unwrap();
         assert_eq!(reason, expected, "{patch} {instance:?}");
     }
-    // A selector that finds nothing is an error, and replaces no node.
+    // An edit counts before the reconciler has seen it, unless it is of a selector.
+    let computed = crate::class::hash::compute(&Spec::read(&class.spec).unwrap(), "c2ltdWxhdGVk");
+    class.meta.annotations.set(keys::COMPUTED_HASH, format!("1/{computed}"));
     class.meta.generation += 1;
+    let stamped = claim(json!({"labels": labels, "annotations": class.meta.annotations}));
+    class.spec["amiSelectorTerms"] = json!([{"alias": "al2023@v20260101"}]);
+    assert_eq!(classes.drift(&context(&class), &stamped, &good).await.unwrap(), None);
+    class.spec["userData"] = "ls".into();
+    assert_eq!(
+        classes.drift(&context(&class), &stamped, &good).await.unwrap(),
+        Some("NodeClassDrift")
+    );
+    // A selector that finds nothing is an error, and replaces no node.
     class.spec["subnetSelectorTerms"] = json!([{"id": "subnet-9"}]);
     let outcome = classes.drift(&context(&class), &claim(json!({"labels": labels})), &good).await;
     assert!(matches!(outcome, Err(Error::ClassNotReady(_))), "{outcome:?}");
