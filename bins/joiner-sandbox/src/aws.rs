@@ -81,14 +81,11 @@ impl Account {
         let conditions = eventually("the class's status", Duration::from_mins(1), decided).await?;
         let failed =
             conditions.iter().filter(|it| it["status"] == "False" && it["type"] != "Ready");
-        let reasons: String = failed
-            .map(|it| {
-                format!("\n  {}", one_line(it["message"].as_str().unwrap_or_default(), MAX_MESSAGE))
-            })
-            .collect();
+        let reasons: Vec<_> = failed.filter_map(|it| it["message"].as_str()).collect();
+        let reasons = one_line(&reasons.join("; "), MAX_MESSAGE);
         ensure!(
             conditions.iter().any(|it| is_ready(it, "True")),
-            "the class is not Ready:{reasons}"
+            "the class is not Ready: {reasons}"
         );
         Ok(())
     }

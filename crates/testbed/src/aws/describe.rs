@@ -221,7 +221,7 @@ fn instance_type(it: &InstanceType) -> Value {
     });
     let card = json!({
         "networkCardIndex": 0, "networkPerformance": "Up to 10 Gigabit", "maximumNetworkInterfaces": interfaces,
-        "baselineBandwidthInGbps": f64::from(it.cpus) * 0.375, "peakBandwidthInGbps": 10.0,
+        "baselineBandwidthInGbps": (f64::from(it.cpus) * 0.3125).max(0.75), "peakBandwidthInGbps": 10.0,
     });
     json!({
         "instanceType": it.name, "currentGeneration": true, "bareMetal": is_metal,
