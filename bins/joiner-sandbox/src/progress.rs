@@ -5,25 +5,28 @@ use std::time::Duration;
 use cluster_state::{Cluster, View};
 use controllers::inspect::{Screen, Status};
 use lifecycle_api::{Node, Stage};
+use testbed::aws::Aws;
 use tokio::time::sleep;
 
-pub(crate) struct Reporter {
+pub(crate) struct Reporter<'a> {
+    /// The account that has the prices, if the Nodes do not.
+    aws: Option<&'a Aws>,
     cluster: Cluster,
     screen: Screen,
     /// The price that was printed last.
     price: f64,
 }
 
-impl Reporter {
-    pub(crate) fn new(cluster: Cluster) -> Self {
-        Self { cluster, screen: Screen::default(), price: 0.0 }
+impl<'a> Reporter<'a> {
+    pub(crate) fn new(cluster: Cluster, aws: Option<&'a Aws>) -> Self {
+        Self { aws, cluster, screen: Screen::default(), price: 0.0 }
     }
 
     /// Reports for ever. Redirected output gets a table each time that the price has changed.
     pub(crate) async fn follow(&mut self) -> std::io::Result<()> {
         loop {
-            let last = self.price;
-            self.until(|view| settled_price(view).is_some_and(|it| differs(it, last))).await?;
+            let (last, aws) = (self.price, self.aws);
+            self.until(|view| price(view, aws).is_some_and(|it| differs(it, last))).await?;
         }
     }
 
@@ -32,7 +35,7 @@ impl Reporter {
         loop {
             let (status, price, is_done) = {
                 let view = self.cluster.view();
-                (Status::of(&view), settled_price(&view), is_done(&view))
+                (Status::of(&view), price(&view, self.aws), is_done(&view))
             };
             let is_shown = is_done || Screen::is_in_place();
             if is_shown {
@@ -50,6 +53,10 @@ impl Reporter {
             sleep(Duration::from_millis(500)).await;
         }
     }
+}
+
+fn price(view: &View, aws: Option<&Aws>) -> Option<f64> {
+    settled_price(view).map(|it| aws.map_or(it, |aws| aws.account().price_per_hour()))
 }
 
 fn differs(price: f64, other: f64) -> bool {

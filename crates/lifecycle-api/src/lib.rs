@@ -27,7 +27,7 @@ mod crd_rules;
 mod crds;
 mod disruption;
 mod duration;
-mod hash;
+pub mod hash;
 mod invalid;
 pub mod keys;
 mod kubelet;
@@ -52,7 +52,7 @@ pub use affinity::{
     PodAffinityTerm, PreferredNodeTerm, PreferredPodTerm, SpreadConstraint, WhenUnsatisfiable,
 };
 pub use buffer::{BufferRef, BufferSpec, BufferStatus, CapacityBuffer};
-pub use catalogue::{Catalogue, Choice, InstanceType, Offering, OfferingId};
+pub use catalogue::{Catalogue, Choice, InstanceType, Offering, OfferingId, price_by_size};
 pub use claim::{Claim, ClaimSpec};
 pub use class::{
     ClassKind, ClassRef, KWOKNodeClass, KWOKNodeClassSpec, NodeClass, NodeClassStatus,

@@ -9,6 +9,8 @@ pub(crate) enum Column {
     SpotPrice,
     Zone,
     CapacityType,
+    Reservation,
+    Remaining,
     Resource(String),
     Label(String),
     Other,
@@ -34,7 +36,7 @@ impl FromStr for Mapping {
         let (name, title) = parts.ok_or("write it like name='API Name'")?;
         match Column::called(name.trim()) {
             Column::Other => Err(
-                "the columns are name, price, spotPrice, zone, capacityType, cpu, memory, pods, ephemeral-storage, a resource such as nvidia.com/gpu, and label:KEY",
+                "the columns are name, price, spotPrice, zone, capacityType, reservationID, remaining, cpu, memory, pods, ephemeral-storage, a resource such as nvidia.com/gpu, and label:KEY",
             ),
             column => Ok(Self { column, title: title.trim().into() }),
         }
@@ -69,6 +71,8 @@ impl Column {
             ("spotprice", _) => Self::SpotPrice,
             ("zone", _) => Self::Zone,
             ("capacitytype", _) => Self::CapacityType,
+            ("reservationid", _) => Self::Reservation,
+            ("remaining", _) => Self::Remaining,
             (name @ ("cpu" | "memory" | "pods"), _) => Self::Resource(name.into()),
             ("ephemeralstorage", _) => Self::Resource("ephemeral-storage".into()),
             (_, Some((word, key))) if word.trim().eq_ignore_ascii_case("label") => {

@@ -34,6 +34,8 @@ pub(crate) struct Row {
     pub(crate) price: f64,
     pub(crate) zone: Option<String>,
     pub(crate) capacity_type: String,
+    pub(crate) reservation_id: Option<String>,
+    pub(crate) remaining: Option<u32>,
     pub(crate) allocatable: Resources,
     pub(crate) labels: Labels,
 }
@@ -158,6 +160,12 @@ impl Table {
                 Column::Zone => row.zone = Some(cell.into()),
                 Column::CapacityType => {
                     row.capacity_type = cell.to_lowercase().replace([' ', '_'], "-")
+                }
+                Column::Reservation => row.reservation_id = Some(cell.into()),
+                Column::Remaining => {
+                    let count =
+                        cell.parse().map_err(|_| wrong("remaining", cell, "write a whole number"));
+                    row.remaining = Some(count?);
                 }
                 Column::Label(key) => row.labels.set(key, cell),
                 Column::Resource(name) => {

@@ -25,12 +25,16 @@ pub static BUILT_IN: Providers = &[
     &provider_exec::DEF,
     #[cfg(feature = "cluster-api")]
     &provider_cluster_api::DEF,
+    #[cfg(feature = "aws")]
+    &provider_aws::DEF,
 ];
 
 /// The CRDs of these providers' node classes.
 pub fn class_crds(providers: Providers) -> impl Iterator<Item = CustomResourceDefinition> {
     providers.iter().map(|it| (it.class_crd)())
 }
+
+const CONNECT_ONCE: Connect = |path| ConnectionArgs::reach_file(path, OnOutage::Fail).boxed();
 
 /// The provider that a command line chose, if any, with its flags.
 pub struct ProviderArgs {
@@ -83,20 +87,28 @@ impl ProviderArgs {
         client: Option<kube::Client>,
         cluster_id: &str,
     ) -> Result<Arc<dyn CloudProvider>> {
-        let connect: Connect = |path| ConnectionArgs::reach_file(path, OnOutage::Fail).boxed();
         let flags = self.definition()?.read(&self.matches)?;
-        flags.start(&Startup::new(client, cluster_id, connect)).await
+        flags.start(&Startup::new(client, cluster_id, CONNECT_ONCE)).await
+    }
+
+    /// Starts it only to ask for its instance types, which needs no cluster.
+    pub async fn start_for_catalogue(&self, cluster_id: &str) -> Result<Arc<dyn CloudProvider>> {
+        let mut startup = Startup::new(None, cluster_id, CONNECT_ONCE);
+        startup.is_for_catalogue = true;
+        self.definition()?.read_for_catalogue(&self.matches)?.start(&startup).await
     }
 
     /// Checks its flags now, and returns a start that outlasts an outage.
     pub(super) fn patient_start(
         &self,
+        uses_reservations: bool,
     ) -> Result<impl AsyncFnOnce(kube::Client, String) -> Result<Arc<dyn CloudProvider>> + use<>>
     {
         let connect: Connect = |path| ConnectionArgs::reach_file(path, OnOutage::Retry).boxed();
         let flags = self.definition()?.read(&self.matches)?;
         Ok(async move |client, cluster_id: String| {
-            let startup = Startup::new(Some(client), &cluster_id, connect);
+            let mut startup = Startup::new(Some(client), &cluster_id, connect);
+            startup.uses_reservations = uses_reservations;
             OnOutage::Retry.call(|| flags.start(&startup), |error| flags.is_outage(error)).await
         })
     }

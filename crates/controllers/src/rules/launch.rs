@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use cloudprovider::Instance;
+use cloudprovider::{Instance, ProviderInfo};
 use jiff::Timestamp;
 use lifecycle_api::{
     ApiVersion, Catalogue, Choice, Claim, InstanceType, Offering, OfferingId, Stage, keys,
@@ -74,10 +74,15 @@ pub(crate) fn avoided_offerings(claim: &Claim) -> Vec<OfferingId> {
     Record::new(keys::AVOID_OFFERINGS).on(&claim.meta).ok().unwrap_or_default()
 }
 
-/// The families, zones and capacity types that seem to have run out as a whole.
+/// The families, zones and capacity types that seem to have run out as a whole. This guess saves
+/// calls, so a cloud that tries many offerings in one call has no use for it.
 pub(crate) fn suspected_scopes<'a>(
+    cloud: Option<&ProviderInfo>,
     refused: impl IntoIterator<Item = &'a OfferingId>,
 ) -> BTreeSet<OfferingId> {
+    if cloud.is_some_and(|it| it.max_types_per_create > 1) {
+        return BTreeSet::new();
+    }
     let mut by_scope = BTreeMap::<_, (BTreeSet<_>, BTreeSet<_>)>::new();
     for id in refused {
         for scope in id.scopes() {
@@ -128,7 +133,7 @@ pub(crate) fn label_node(labels: &mut Labels, claim: &Claim) {
 
 /// The type and the offering of `instance`. What the catalogue no longer lists has only its name.
 pub(crate) fn launched_as(instance: &Instance, catalogue: &Catalogue) -> (InstanceType, Offering) {
-    let Instance { instance_type: name, zone, capacity_type, .. } = instance;
+    let Instance { instance_type: name, zone, capacity_type, reservation_id, .. } = instance;
     let unlisted = || InstanceType::new(name, Default::default(), Vec::new());
     let instance_type = catalogue.get(name).cloned().unwrap_or_else(unlisted);
     // Offerings that differ only in labels are told apart by the instance's own.
@@ -136,6 +141,7 @@ pub(crate) fn launched_as(instance: &Instance, catalogue: &Catalogue) -> (Instan
         labels.iter().all(|(key, value)| instance.labels.get(key).is_none_or(|own| own == value))
     };
     let offering = (instance_type.offerings.iter())
+        .filter(|it| reservation_id.is_none() || it.reservation_id == *reservation_id)
         .find(|it| it.zone == *zone && it.capacity_type == *capacity_type && agrees(&it.labels))
         .map_or_else(|| Offering::new(zone, capacity_type, 0.0), Offering::clone);
     (instance_type, offering)
@@ -164,6 +170,9 @@ pub(crate) fn record_launch(
     labels.overlay(&own_labels(claim, catalogue));
     claim.meta.labels = labels;
     claim.meta.annotations.overlay(&instance.annotations);
+    if let Some(id) = instance.reservation_id.as_ref().or(offering.reservation_id.as_ref()) {
+        claim.meta.annotations.set(keys::RESERVATION_ID, id.as_str());
+    }
 
     if !is_same_size(&sized.capacity, &instance.capacity) {
         LISTED_CAPACITY.set(&mut claim.meta, Some(&sized.capacity));

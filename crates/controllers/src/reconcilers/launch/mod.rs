@@ -1,5 +1,6 @@
 //! Gives each claim exactly one instance, and deletes claims that do not come up in time.
 
+mod background;
 mod decide;
 pub(crate) mod liveness;
 #[cfg(test)]
@@ -17,7 +18,7 @@ use self::decide::{Action, Observed};
 use crate::{
     Controller, Error,
     hash::HashMap,
-    runtime::{Backoff, ClaimStep, ClaimUpdate, Cloud, Slot, definition::*},
+    runtime::{Backoff, ClaimStep, ClaimUpdate, Cloud, Context, Slot, definition::*},
     supply::Purpose,
 };
 
@@ -111,6 +112,10 @@ impl ClaimStep for Launch {
         Ok(())
     }
 
+    async fn run_beside(&self, context: &Context) {
+        background::run(context, &self.cloud).await;
+    }
+
     fn forget(&self, key: &Key) {
         self.backoff.forget(key);
     }
@@ -137,7 +142,7 @@ impl Launch {
                 let catalogues = &update.context.catalogues;
                 seen.catalogue = Some(catalogues.fetch(cloud, &seen.launch).await?);
                 seen.unavailable = catalogues.unavailable.offerings(Purpose::Capacity);
-                seen.avoided = catalogues.unavailable.avoided(Purpose::Capacity);
+                seen.avoided = catalogues.unavailable.avoided(Some(&cloud.info), Purpose::Capacity);
                 let mut turns = self.turns.lock();
                 let turn = turns.entry(update.claim.pool_key()).or_default();
                 seen.turn = std::mem::replace(turn, turn.wrapping_add(1));

@@ -100,6 +100,7 @@ impl Billing {
                 (std::mem::take(&mut unstored.removed), std::mem::take(&mut unstored.entries))
             };
             let catalogue = context.catalogues.listing(at.view, pool).map(|it| it.corrected.real);
+            let catalogue = catalogue.filter(|it| it.missing_prices().is_none());
             let old = StoredBill::of(at.view, pool);
             let bill = StoredBill::updated(at.view, pool, catalogue.as_ref(), &more);
             let history = (!seen.is_empty()).then(|| {
