@@ -26,9 +26,22 @@ async fn edit(world: &World, patch: Value, status: &str) -> Value {
 async fn lives_and_is_deleted(eks: &Eks) {
     let (world, aws) = (&eks.world, &eks.aws);
     let (id, zone) = ("cr-0a".into(), "us-west-2a".into());
-    let (instance_type, ends, tags) = ("m5.large".into(), "2100-01-01T00:00:00Z".parse().ok(), Default::default());
-    aws.account().reservations.push(testbed::aws::Reservation { id, instance_type, zone, count: 0, ends, tags });
-    world.create(&with(class(), json!({"spec": {"capacityReservationSelectorTerms": [{"id": "cr-0a"}]}}))).await;
+    let (instance_type, ends, tags) =
+        ("m5.large".into(), "2100-01-01T00:00:00Z".parse().ok(), Default::default());
+    aws.account().reservations.push(testbed::aws::Reservation {
+        id,
+        instance_type,
+        zone,
+        count: 0,
+        ends,
+        tags,
+    });
+    world
+        .create(&with(
+            class(),
+            json!({"spec": {"capacityReservationSelectorTerms": [{"id": "cr-0a"}]}}),
+        ))
+        .await;
     // With a budget of zero, a drifted node stays.
     let budgets = json!({"spec": {"disruption": {"budgets": [{"nodes": "0"}]}}});
     world.create(&with(V1.pool("default", EC2), budgets)).await;
@@ -56,7 +69,10 @@ async fn lives_and_is_deleted(eks: &Eks) {
     edit(world, json!({"placementGroupSelector": null}), "True").await;
     let is_restamped = |it: &Value| annotation(it, VERSION) == "v5";
     let restamped = world.wait_for("nodeclaims", claim, "the new hash", is_restamped).await;
-    assert_eq!((annotation(&restamped, HASH), is_drifted(&restamped)), (annotation(&ready, HASH), false));
+    assert_eq!(
+        (annotation(&restamped, HASH), is_drifted(&restamped)),
+        (annotation(&ready, HASH), false)
+    );
 
     for (patch, reason) in [
         (json!({"securityGroupSelectorTerms": [{"id": "sg-0f"}]}), "SecurityGroupDrift"),
@@ -75,7 +91,10 @@ async fn lives_and_is_deleted(eks: &Eks) {
     world.delete("nodeclaims", claim).await;
     world.wait_gone(CLASSES, "default").await;
     let account = aws.account();
-    assert_eq!((account.profiles.len(), account.templates.len(), account.instances.len()), (1, 0, 1));
+    assert_eq!(
+        (account.profiles.len(), account.templates.len(), account.instances.len()),
+        (1, 0, 1)
+    );
 }
 
 #[tokio::test]
@@ -100,8 +119,10 @@ fn fields(schema: &Value, path: &str, all: &mut Vec<String>) {
 async fn karpenters_crd_has_the_same_fields_and_works_as_well() {
     let eks = Eks::start().await;
     let spec_fields = async || {
-        let crd = eks.world.get("customresourcedefinitions", "ec2nodeclasses.karpenter.k8s.aws").await;
-        let (root, mut all) = (&crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"], Vec::new());
+        let crd =
+            eks.world.get("customresourcedefinitions", "ec2nodeclasses.karpenter.k8s.aws").await;
+        let (root, mut all) =
+            (&crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"], Vec::new());
         fields(&root["properties"]["spec"], "spec", &mut all);
         all
     };
