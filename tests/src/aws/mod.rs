@@ -45,7 +45,8 @@ impl Eks {
 
     /// Starts `joiner run` with Karpenter's variables, short timers and `flags`.
     pub(crate) async fn joiner(&self, flags: &str) -> Running {
-        let mut command = self.command(&format!("joiner run --provider=aws {QUICK} {EAGER} {flags}"));
+        let mut command =
+            self.command(&format!("joiner run --provider=aws {QUICK} {EAGER} {flags}"));
         command.envs([("CLUSTER_NAME", CLUSTER), ("INTERRUPTION_QUEUE", QUEUE)]);
         self.world.spawn_command(command, self.world.plane.kubeconfig()).await
     }
