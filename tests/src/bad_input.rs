@@ -37,7 +37,7 @@ async fn bad_flags_and_missing_clusters_are_named() {
     let cases: &[(String, &[&str])] = &[
         ("joiner run".into(), &["--provider kwok"]),
         ("joiner-gc --provider exec".into(), &["--exec-command"]),
-        ("joiner-gc --provider aws".into(), &["aws", "kwok, exec"]),
+        ("joiner-gc --provider typo".into(), &["typo", "kwok, exec"]),
         ("joiner-gc --provider kwok --gc-interval 5".into(), &["--gc-interval", "1h30m"]),
         ("joiner-gc --provider kwok --gc-interval 0s".into(), &["--gc-interval", "at least"]),
         ("joiner-counter --gc-interval 5m".into(), &["--gc-interval"]),

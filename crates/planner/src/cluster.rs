@@ -138,6 +138,9 @@ pub(crate) async fn plan(
         None => "the provider".into(),
     };
     let survey = Survey::of(&copy, listed, &settings);
+    if has_prices && !survey.nodes.is_empty() && survey.nodes.iter().all(|it| it.price.is_none()) {
+        warn("no Node has a price; check that the prices are for the cluster's region and types");
+    }
     let savings = Savings::of(&survey, has_prices.then_some(&prices))?;
     let report = Report { savings, edit: preview };
     match (args.output, &report.edit) {

@@ -87,8 +87,9 @@ async fn the_savings_report_runs_with_nothing_installed_and_beside_karpenter() {
     }
     let beside = plan("--provider=aws").await;
     assert_saves(&beside);
-    let is_small = |plan: &Value| text(plan, "/moves/0/launch/0/instanceType") == "t3.small";
-    assert_eq!([&direct, &beside].map(is_small), [true, false], "{direct} {beside}");
+    let launched = |plan: &Value| text(plan, "/moves/0/launch/0/instanceType").to_owned();
+    assert!(launched(&direct).starts_with("m5."), "like for like: {direct}");
+    assert_ne!(launched(&beside), "t3.small", "{beside}");
 
     aws.fail("GetProducts", usize::MAX, Fault::Deny);
     let by_size = plan("--provider=aws").await;

@@ -83,6 +83,26 @@ async fn three_x86_nodes_stay_x86_in_their_zones_and_each_step_has_its_own_price
 }
 
 #[tokio::test]
+async fn a_small_size_takes_no_more_pods_than_it_has_addresses_for() {
+    for (limit, expected) in [("110", "m5.large"), ("58", "m5.xlarge")] {
+        let status = json!({"status": {"allocatable": {"pods": limit}}});
+        let tiny = json!({"containers": [container("10m")]});
+        let pods = (0..55).map(|it| small(&format!("p{it}"), "a", tiny.clone()));
+        let objects =
+            Vec::from_iter(pods.chain([with(node("a", "g", "m5", "us-east-1a"), status)]));
+        assert_eq!(launched(&report_on(&objects).await, &["instanceType"]), [expected]);
+    }
+}
+
+#[tokio::test]
+async fn prices_for_another_region_give_no_figure() {
+    let table = "name,zone,price,cpu,memory\nm5.2xlarge,us-west-2a,0.4,8,32Gi\n";
+    let printed = run(&case("x86-three-zones.yaml"), table, &["-o", "html"]).await;
+    assert!(printed.err.contains("no Node has a price"), "{}", printed.err);
+    assert!(printed.out.contains("No figure") && !printed.out.contains("No saving"));
+}
+
+#[tokio::test]
 async fn a_switch_to_spot_is_a_step_and_not_the_headline() {
     let found = report(&case("x86-three-zones.yaml"), &case("with-spot.csv")).await;
     assert_eq!(

@@ -24,13 +24,17 @@ pub(super) fn of(
             "The prices are from {source}, and cover only the machines. A month has {HOURS_PER_MONTH} hours."
         ),
         None => {
-            "There are no prices, so only the cluster's own instance types are launched.".into()
+            "There are no prices, so nodes are compared by size. Without a provider, only the cluster's own instance types are launched.".into()
         }
     };
     let unpriced = format!("The prices leave out {unpriced_nodes} Nodes that the catalogue lacks.");
     let all = [
         (true, &*source),
         (prices.is_some() && unpriced_nodes > 0, &unpriced),
+        (
+            prices.is_some(),
+            "Discounts such as Savings Plans, and licences such as for Windows, count only if those prices include them. AWS's list prices do not.",
+        ),
         (
             true,
             "The pods stay as they are now, and need what they request. Real use and peaks are not measured.",

@@ -104,6 +104,17 @@ fn deciding_labels(problem: &Problem) -> BTreeSet<&str> {
     keys
 }
 
+/// The most pods on the type `name` in a group whose Nodes take `pods`. On EC2, a limit other than the
+/// kubelet's own comes from addresses, of which small sizes have fewer.
+fn pod_limit(name: &str, pods: Quantity) -> Quantity {
+    let is_general = Family::of(name).category.is_some_and(|it| GENERAL.contains(&it));
+    let small = [(".medium", 8), (".large", 29)].into_iter().find(|it| name.ends_with(it.0));
+    match small.filter(|_| is_general && pods != Quantity::whole(110)) {
+        Some((_, most)) => pods.min(Quantity::whole(most)),
+        None => pods,
+    }
+}
+
 impl Group {
     pub(super) fn all_of(survey: &Survey) -> Vec<Self> {
         let deciding = deciding_labels(&survey.fleet.problem);
@@ -165,6 +176,10 @@ impl Group {
         }
     }
 
+    pub(super) fn is_burstable(&self) -> bool {
+        self.shape.is_burstable
+    }
+
     fn allows(&self, it: &InstanceType, terms: Terms) -> bool {
         let family = Family::of(&it.name);
         let is_own = self.families.contains(&family.name);
@@ -199,7 +214,8 @@ impl Group {
             it.capacity.set(DISK, disk);
             it.overhead.remove(DISK);
         }
-        if let Some(pods) = self.pods.filter(|pods| *pods < it.capacity.amount("pods")) {
+        let pods = self.pods.map(|pods| pod_limit(&it.name, pods));
+        if let Some(pods) = pods.filter(|pods| *pods < it.capacity.amount("pods")) {
             it.capacity.set("pods", pods);
         }
         for offering in &mut it.offerings {

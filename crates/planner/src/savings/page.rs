@@ -168,6 +168,10 @@ impl<'a> Writer<'a> {
             false => "Every pod keeps its protections, and new nodes are what your pools allow.",
         };
         match current.price_per_month.zip(after.price_per_month) {
+            Some(_) if self.savings.unpriced_nodes == current.nodes.len().max(1) => {
+                let why = "None of the nodes has a price. The prices may be for another region.";
+                ("No figure".into(), "for lack of prices", why.into())
+            }
             _ if moves.is_empty() => {
                 let why = "No node can be removed or replaced for less. The reasons are below.";
                 ("No saving".into(), "as things stand", why.into())
@@ -180,8 +184,11 @@ impl<'a> Writer<'a> {
                 (self.money(self.savings.saving_per_month), "less each month", summary)
             }
             None => {
-                let share = percent(fall(current.size.cpu, after.size.cpu));
-                (share, "fewer CPUs", format!("The same pods fit on less hardware. {how}"))
+                let (share, unit) = match fall(current.size.cpu, after.size.cpu) {
+                    cpu if cpu >= 1.0 => (cpu, "fewer CPUs"),
+                    _ => (fall(current.size.memory_bytes, after.size.memory_bytes), "less memory"),
+                };
+                (percent(share), unit, format!("The same pods fit on less hardware. {how}"))
             }
         }
     }

@@ -73,13 +73,19 @@ impl Pricer<'_> {
             return Vec::new();
         }
         let (mut steps, mut savings, same) = (Vec::new(), Vec::new(), Terms::default());
+        let processors = match self.groups.iter().any(|it| it.is_burstable()) {
+            true => {
+                "Pods run as well on other current processors, and need no local disk. Burstable groups may get other burstable types, with fewer CPU credits."
+            }
+            false => "Pods run as well on other current processors, and need no local disk.",
+        };
         for (terms, [name, title, assumes, lacking]) in [
             (
                 Terms { other_families: true, ..same },
                 [
                     "otherFamilies",
                     "Other families",
-                    "Pods run as well on other current processors, and need no local disk.",
+                    processors,
                     "The catalogue has no other comparable family.",
                 ],
             ),

@@ -173,6 +173,8 @@ async fn without_either_kind_of_price_all_are_by_size() {
         site.fail(action, 1, Fault::Deny);
         let catalogue = site.provider().instance_types(&LaunchContext::default()).await.unwrap();
         assert!(catalogue.missing_prices().unwrap().contains(action));
+        let first = catalogue.suitable(&Default::default(), &Default::default())[0];
+        assert_eq!(first.offering.capacity_type, "spot");
         let size = |it: &cloudprovider::InstanceType| lifecycle_api::price_by_size(&it.capacity);
         let is_by_size =
             |it: lifecycle_api::Choice| (it.offering.price - size(it.instance_type)).abs() < 1e-6;

@@ -71,7 +71,8 @@ impl Aws {
             for (subnet, zone) in outcome.full_subnets {
                 if self.classes.subnet_is_full(&plan, &subnet) {
                     may_work_now = true;
-                } else {
+                } else if outcome.launched.is_none() {
+                    // Other classes may have room there, so only a failed launch rules the zone out.
                     outcome.sold_out.insert(zone);
                 }
             }

@@ -19,6 +19,14 @@ const POLL_INTERVAL: Duration = Duration::from_mins(1);
 const WHILE_DENIED: Duration = Duration::from_mins(30);
 /// EC2 begins to terminate a capacity block's instances this long before the block ends.
 const BLOCK_MARGIN: Duration = Duration::from_mins(30);
+/// A block is paid for, so its nodes get no more notice than this.
+const BLOCK_NOTICE: Duration = Duration::from_mins(10);
+
+/// When the instances of a block that lasts until `end` stop, if it is time to say so.
+fn block_deadline(end: Timestamp, now: Timestamp) -> Option<Timestamp> {
+    let deadline = end.checked_sub(BLOCK_MARGIN).ok()?;
+    (deadline.checked_sub(BLOCK_NOTICE).ok()? <= now).then_some(deadline)
+}
 
 /// An interruption of an instance whose zone may not be known.
 #[derive(Debug, PartialEq)]
@@ -53,7 +61,8 @@ impl Aws {
         };
         let mut notices = last.insert(polled).1.clone()?;
         for block in self.classes.reservations().iter().filter(|it| it.is_block()) {
-            let Some(end) = block.end_time.and_then(|it| it.checked_sub(BLOCK_MARGIN).ok()) else {
+            let Some(end) = block.end_time.and_then(|it| block_deadline(it, Timestamp::now()))
+            else {
                 continue;
             };
             self.instances.refresh().await;
@@ -63,5 +72,18 @@ impl Aws {
             );
         }
         Ok(notices)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_blocks_nodes_stay_until_forty_minutes_before_its_end() {
+        let at = |minutes| Timestamp::UNIX_EPOCH + Duration::from_mins(minutes);
+        for (now, deadline) in [(0, None), (1399, None), (1400, Some(1410)), (1420, Some(1410))] {
+            assert_eq!(block_deadline(at(1440), at(now)), deadline.map(at), "{now}");
+        }
     }
 }

@@ -153,6 +153,8 @@ async fn a_deleted_template_and_a_full_subnet_are_got_past() {
     fill(&spare.id);
     let Err(Error::SoldOut(scopes, _)) = in_zone("c").await else { panic!("not sold out") };
     assert_eq!(scopes, [OfferingId::new("any", zone, "spot").whole_zone()]);
+    let elsewhere = aws.create(&request(&aws, "d", "spot").await).await.unwrap();
+    assert!(elsewhere.zone != zone && elsewhere.sold_out.is_empty(), "{elsewhere:?}");
 }
 
 #[tokio::test]

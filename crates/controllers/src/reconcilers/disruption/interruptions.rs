@@ -99,7 +99,8 @@ pub(super) fn must_come_again(at: Snapshot<'_>, notice: &Interruption) -> bool {
     };
     match at.view.claims_with_id(&notice.provider_id).next() {
         Some(claim) => !at.scope.owns_claim(at.view, claim),
-        None => at.view.claims().any(is_launching),
+        // A queue has every stop in the account, and a machine that stops so early never registers.
+        None => notice.kind != InterruptionKind::Stopped && at.view.claims().any(is_launching),
     }
 }
 

@@ -318,6 +318,11 @@ impl Decider<'_> {
         let highest_risk = risk(&choice);
         let others = open.iter().copied();
         let others = others.filter(|it| is_within_limits(it) && risk(it) <= highest_risk);
+        // The cloud weighs risk too, and must not pick spot that costs more than on-demand.
+        let on_demand = others.clone().find(|it| it.offering.capacity_type == "on-demand");
+        let dearest = on_demand.filter(|_| choice.offering.capacity_type == "spot");
+        let others =
+            others.filter(|it| dearest.is_none_or(|most| it.offering.price <= most.offering.price));
         self.request(choice, choice.alternatives(others, max_types), catalogue, previous)
     }
 

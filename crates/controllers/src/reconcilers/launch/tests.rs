@@ -391,6 +391,16 @@ fn change_large(case: &mut Case, change: fn(&mut lifecycle_api::InstanceType)) {
 #[test]
 fn alternatives_keep_to_the_capacity_type_the_limits_the_stock_and_the_ceiling() {
     let (all, small) = ("small/zone-b large/zone-a large/zone-b", "small/zone-b");
+    let with_cheap_on_demand = with_alternatives(json!({}));
+    let with_alternatives = |patch| {
+        with_alternatives(patch).with(|case| {
+            case.catalogue = case.catalogue.map_types(|it| {
+                let on_demand =
+                    it.offerings.iter_mut().filter(|it| it.capacity_type == "on-demand");
+                on_demand.for_each(|it| it.price *= 100.0);
+            });
+        })
+    };
     let plain = || with_alternatives(json!({}));
     let limited = |cpus: u32, others: Vec<Value>| {
         plain().with(|it| {
@@ -403,6 +413,7 @@ fn alternatives_keep_to_the_capacity_type_the_limits_the_stock_and_the_ceiling()
     let table = [
         (Case::new(json!({})), ""),
         (plain(), all),
+        (with_cheap_on_demand, small),
         (plain().with(|it| it.cloud.provider.max_types_per_create = 1), small),
         (with_alternatives(annotated(keys::PRICE_CEILING, 0.3)), small),
         (with_alternatives(annotated(keys::UNAVAILABLE, &in_b)), "large/zone-a"),

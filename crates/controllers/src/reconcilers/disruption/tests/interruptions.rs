@@ -231,4 +231,6 @@ fn a_notice_for_an_unknown_instance_waits_while_a_launch_is_unrecorded() {
     assert_eq!(waits(), [false, false]);
     fixture.put(claim("b", annotated(keys::LAUNCH_ATTEMPT, NOW)));
     assert_eq!(waits(), [false, true]);
+    let stopped = Interruption::new("fake://b", cloudprovider::InterruptionKind::Stopped, NOW);
+    assert!(!fixture.snapshot(|at| must_come_again(at, &stopped)));
 }
