@@ -463,7 +463,7 @@ fn a_shortage_rules_out_what_it_names_and_at_least_one_offering_of_the_request()
             named(vec![spot("small", "zone-a"), spot("large", "zone-b"), spot("huge", "zone-b")]),
             "spot small in zone-b",
         ),
-        (named(vec![spot("large", "zone-b")]), "spot small in zone-a"),
+        (named(vec![spot("small", "zone-b")]), "spot small in zone-a"),
         (named(vec![spot("unknown", "zone-a")]), "spot small in zone-b"),
         (named(vec![]), "spot small in zone-b"),
     ] {

@@ -319,7 +319,8 @@ impl Teardown<'_> {
         let is_unconfirmed = |claim: &&Claim| {
             claim.provider_id().is_some()
                 && claim.link().is_none()
-                && !claim.has_reached(Stage::Registered)
+                // A cloud that states a delay may take longer than its machines take to register.
+                && !(claim.has_reached(Stage::Registered) && self.cloud.visibility_delay.is_zero())
                 && !self.is(INSTANCE_TERMINATING)
         };
         let Some(claim) = self.claim().filter(is_unconfirmed) else { return false };

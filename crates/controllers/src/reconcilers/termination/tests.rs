@@ -16,6 +16,7 @@ use crate::{
 
 /// One reconcile of the machine `a`, with the answers that its actions get.
 struct Case {
+    visibility_delay: Duration,
     fixture: Fixture,
     seen: Observed,
     found: Option<Instance>,
@@ -28,7 +29,13 @@ impl Case {
         let mut fixture = Fixture::new(objects);
         fixture.settings.min_drain_time = Duration::ZERO;
         let seen = Observed::default();
-        Self { fixture, seen, found: Some(instance("a")), uncached: Vec::new() }
+        Self {
+            visibility_delay: Duration::ZERO,
+            fixture,
+            seen,
+            found: Some(instance("a")),
+            uncached: Vec::new(),
+        }
     }
 
     /// A deleted claim with `patch`, its Ready Node, and `more`.
@@ -48,12 +55,14 @@ impl Case {
 
     /// The names of the actions, and how long the reconcile then waits.
     fn run(self) -> String {
-        let Self { fixture, mut seen, found, mut uncached } = self;
+        let Self { visibility_delay, fixture, mut seen, found, mut uncached } = self;
         let mut claim = fixture.cluster.view().claims().next().map(|it| Claim::clone(it));
         seen.nodes = fixture.cluster.view().all::<Node>().cloned().collect();
         let mut steps = Vec::new();
         loop {
-            let decision = fixture.snapshot(|at| decide(at, &cloud(), claim.as_ref(), &seen));
+            let mut cloud = cloud();
+            cloud.provider.visibility_delay = visibility_delay;
+            let decision = fixture.snapshot(|at| decide(at, &cloud, claim.as_ref(), &seen));
             claim = decision.wanted;
             let Some(action) = decision.action else {
                 let Requeue::After(pause) = decision.requeue else { panic!("stuck: {steps:?}") };
@@ -199,7 +208,16 @@ fn a_claim_is_released_only_once_the_cloud_would_show_its_instance() {
         let status = json!({"status": {"conditions": [condition("Launched", "True", seconds)]}});
         Case::new([claim_at(Stage::Launched, "a", with(deleted(1), status))])
     };
+    let registered = |seconds, delay| {
+        let conditions = ["Launched", "Registered"].map(|it| condition(it, "True", seconds));
+        let status = json!({"status": {"conditions": conditions}});
+        Case::new([claim_at(Stage::Registered, "a", with(deleted(1), status))])
+            .with(|it| it.visibility_delay = Duration::from_secs(delay))
+    };
     assert_steps([
+        (registered(10, 0).gone(), "DeleteNodes(0) List DeleteInstance ReleaseNodes ReleaseClaim"),
+        (registered(10, 10).gone(), "DeleteNodes(0) List DeleteInstance BackOffDeletes"),
+        (registered(11, 10).gone(), "DeleteNodes(0) List DeleteInstance ReleaseNodes ReleaseClaim"),
         (unlaunched(json!({})).gone(), "GetInstance ReleaseNodes ReleaseClaim"),
         (attempted(9).gone(), "GetInstance BackOffLookups"),
         (attempted(10).gone(), "GetInstance ReleaseNodes ReleaseClaim"),
