@@ -23,8 +23,9 @@ use crate::{
 };
 
 pub(crate) const INSTANCE_TERMINATING: &str = "InstanceTerminating";
-/// How long after its deletion an open claim is kept for provisioning, which may not be running.
-const KEEP_OPEN_CLAIM: Duration = Duration::from_mins(1);
+/// How long after its deletion an open claim is kept for provisioning, which may not be running. A
+/// restart on another node can take minutes.
+const KEEP_OPEN_CLAIM: Duration = Duration::from_mins(5);
 
 /// What this reconcile has found out so far.
 #[derive(Default)]
