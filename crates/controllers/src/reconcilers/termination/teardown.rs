@@ -25,7 +25,7 @@ use crate::{
 pub(crate) const INSTANCE_TERMINATING: &str = "InstanceTerminating";
 /// How long after its deletion an open claim is kept for provisioning, which may not be running. A
 /// restart on another node can take minutes.
-const KEEP_OPEN_CLAIM: Duration = Duration::from_mins(5);
+const KEEP_OPEN_CLAIM: Duration = Duration::from_mins(3);
 
 /// What this reconcile has found out so far.
 #[derive(Default)]

@@ -290,12 +290,12 @@ fn a_failure_shows_on_the_claim_until_a_reconcile_succeeds() {
 }
 
 #[test]
-fn an_open_claim_is_kept_for_provisioning_for_five_minutes_but_its_machine_is_not() {
+fn an_open_claim_is_kept_for_provisioning_for_three_minutes_but_its_machine_is_not() {
     let open = |seconds| {
         Case::of_machine(with(deleted(seconds), annotated(keys::PLANNED_PODS, "web")), []).gone()
     };
     assert_steps([
-        (open(1), "DeleteNodes(1) ReadPods List DeleteInstance ReleaseNodes wait 299s"),
-        (open(300), "DeleteNodes(1) ReadPods List DeleteInstance ReleaseNodes ReleaseClaim"),
+        (open(1), "DeleteNodes(1) ReadPods List DeleteInstance ReleaseNodes wait 179s"),
+        (open(180), "DeleteNodes(1) ReadPods List DeleteInstance ReleaseNodes ReleaseClaim"),
     ]);
 }
