@@ -4,6 +4,7 @@
 mod catalogues;
 pub(crate) mod corrections;
 mod current;
+pub(crate) mod observed;
 pub(crate) mod problems;
 mod stock;
 mod unavailable;

@@ -29,7 +29,7 @@ use crate::{
     },
     runtime::{Decision, Event, Snapshot},
     simulation::{Demand, Solution},
-    supply::{Supply, corrections::ObservedTypes},
+    supply::{Supply, observed::ObservedTypes},
 };
 
 enum Outcome {

@@ -19,7 +19,7 @@ use crate::{
     hash::HashSet,
     rules::launch_backoff::{LAUNCH_BACKOFF, LaunchBackoff},
     runtime::{Backoff, Context, Event, Requeue, metrics, report},
-    supply::corrections::{OBSERVED_TYPES, ObservedTypes},
+    supply::observed::{OBSERVED_TYPES, ObservedTypes},
 };
 
 /// How soon a round follows one in which something failed.

@@ -9,7 +9,7 @@ use lifecycle_core::text::{first_few, one_line};
 use crate::{
     rules::{launch_backoff::LaunchBackoff, planned_pods::outcome_pending},
     runtime::{Snapshot, time_left},
-    supply::{corrections::shortfalls, problems::Problem},
+    supply::{observed::shortfalls, problems::Problem},
 };
 
 /// A failure is reported for this long after its wait, so that an alert lasts from try to try.
