@@ -94,7 +94,7 @@ fn args_of(
                 .value_parser(move |text: &str| at_least(text, least)),
             Field::CountOrOff(_) => {
                 arg.value_name("N").default_value("off").value_parser(|text: &str| {
-                    (text != "off").then(|| text.parse::<usize>()).transpose()
+                    (!is_off(text)).then(|| text.parse::<usize>()).transpose()
                 })
             }
             Field::Switch(field) => {
@@ -113,10 +113,15 @@ fn args_of(
                 .value_name("DURATION")
                 .default_value(field(defaults).map_or("off".into(), written))
                 .value_parser(|text: &str| {
-                    (text != "off").then(|| at_least(text, MIN_INTERVAL)).transpose()
+                    (!is_off(text)).then(|| at_least(text, MIN_INTERVAL)).transpose()
                 }),
         }
     })
+}
+
+/// YAML reads an unquoted `off` as `false`, which the chart then passes on.
+fn is_off(text: &str) -> bool {
+    matches!(text, "off" | "false")
 }
 
 pub(super) fn settings(controllers: &[&ControllerDef], matches: &ArgMatches) -> Settings {
@@ -187,6 +192,18 @@ impl clap::Args for ConsolidationArgs {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn off_works_as_yaml_reads_it() {
+        let all = [crate::Controller::Launch, crate::Controller::Provisioning];
+        let all = all.map(crate::Controller::definition);
+        for word in ["off", "false"] {
+            let command = clap::Command::new("joiner").args(super::args(&all, &[]));
+            let flags = ["joiner", "--initialization-timeout", word, "--max-nodes", word];
+            let found = super::settings(&all, &command.get_matches_from(flags));
+            assert_eq!((found.initialization_timeout, found.max_nodes), (None, None), "{word}");
+        }
+    }
+
     #[cfg(all(feature = "cluster-api", feature = "exec"))]
     #[test]
     fn cluster_api_has_a_longer_launch_timeout_unless_one_is_given() {
