@@ -61,6 +61,8 @@ pub const PROVIDER_ID: &str = "joiner/provider-id";
 pub const CLUSTER_ID: &str = "joiner/cluster-id";
 /// Claim and Node annotation: `<name>/<UID>` of the claim that the instance was made for.
 pub const LAUNCHED_FOR: &str = "joiner/launched-for";
+/// Claim annotation: the instance that Karpenter launched for it, as JSON that survives a backup.
+pub const TAKEN_OVER: &str = "joiner/taken-over";
 /// Claim annotation: the offerings that had no capacity, as a JSON array.
 pub const UNAVAILABLE: &str = "joiner/unavailable-offerings";
 /// Claim annotation: the offering of the last create call, as JSON.

@@ -122,3 +122,56 @@ async fn a_node_that_is_restored_with_its_owner_keeps_its_machine() {
     })
     .await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_claim_that_karpenter_launched_is_restored_only_in_its_own_cluster() {
+    simulate_both_versions(async |site| {
+        let (claims, joiner) = (site.version.claims, site.start().await);
+        let pool = site.get(site.version.pools, &site.tag).await;
+        let former = json!({"apiVersion": pool["apiVersion"], "kind": pool["kind"], "name": site.tag, "uid": "former"});
+        let mut machines = Vec::new();
+        for name in ["plain", "owned", "copied"] {
+            machines.push(site.machine(name, json!({})).await);
+        }
+        drop(joiner);
+        let unmarked = json!({"metadata": {"annotations": null}});
+        for (name, id) in &machines {
+            let mut instance = site.cloud.remove(id).unwrap();
+            (instance.cluster_id, instance.claim_uid) = (None, None);
+            site.cloud.insert(instance);
+            site.patch(claims, name, &unmarked).await;
+            site.patch("nodes", name, &unmarked).await;
+            site.patch("nodes", name, &json!({"metadata": {"ownerReferences": null}})).await;
+        }
+        let joiner = site.start().await;
+        site.wait_gc_passes(2).await;
+        drop(joiner);
+        let mut backup = Vec::new();
+        for (name, _) in &machines {
+            backup.push(with(from_backup(&site.get_claim(name).await), json!({"status": null})));
+            site.purge(claims, name).await;
+        }
+        backup[1]["metadata"]["ownerReferences"] = json!([former]);
+        let note = &mut backup[2]["metadata"]["annotations"]["joiner/taken-over"];
+        let own = serde_json::from_str(note.as_str().unwrap_or("{}")).unwrap();
+        *note = with(own, json!({"clusterID": "another"})).to_string().into();
+        for claim in &backup {
+            site.create(claim).await;
+        }
+        site.delete(claims, &machines[1].0).await;
+
+        let _joiner = site.start().await;
+        let owners = async |id: &str| {
+            let all = site.list(claims).await;
+            all.iter().filter(|it| it["status"]["providerID"] == id && is_true(it, "Ready")).count()
+        };
+        for (_, id) in &machines[..2] {
+            until("the machine to be adopted", async || owners(id).await == 1).await;
+        }
+        assert_ne!(site.launched(&machines[2].0).await, machines[2].1);
+        site.wait_gc_passes(8).await;
+        site.assert_nothing_deleted();
+        assert_eq!(site.cloud.instances().len(), 4);
+    })
+    .await;
+}

@@ -1,4 +1,4 @@
-//! Recognizes claims and Nodes that were restored from a backup with their owner references.
+//! Keeps the machines of claims and Nodes that were restored from a backup.
 //!
 //! Their owners have new UIDs, so Kubernetes deletes them. Nobody has asked for their machines to go.
 
@@ -7,11 +7,56 @@ use std::time::Duration;
 use cluster_state::View;
 use lifecycle_api::{Claim, Node, Stage, keys};
 use lifecycle_core::{Meta, OwnerRef};
+use serde::{Deserialize, Serialize};
 
-use crate::runtime::age;
+use crate::{runtime::age, store::Record};
 
 /// How far a kubelet's clock may be behind the API server's.
 const CLOCK_SKEW: Duration = Duration::from_mins(5);
+
+const TAKEN_OVER: Record<TakenOver> = Record::new(keys::TAKEN_OVER);
+
+/// An instance that Joiner did not launch has no cluster ID, so a copy of its claim in another
+/// cluster would match it too. Its provider ID therefore counts only in the cluster that noted it.
+#[derive(Serialize, Deserialize)]
+struct TakenOver {
+    #[serde(rename = "clusterID")]
+    cluster_id: String,
+    name: String,
+    uid: String,
+    #[serde(rename = "providerID")]
+    provider_id: String,
+}
+
+/// Notes the instance of a claim that Karpenter launched, because a backup drops the status.
+pub(crate) fn note_instance(claim: &mut Claim, cluster_id: &str) {
+    let is_recorded = [keys::PROVIDER_ID, keys::TAKEN_OVER, keys::LINKED];
+    if claim.status.provider_id.is_empty()
+        || is_recorded.iter().any(|it| claim.meta.annotations.contains(it))
+    {
+        return;
+    }
+    let note = TakenOver {
+        cluster_id: cluster_id.into(),
+        name: claim.meta.name.clone(),
+        uid: claim.meta.uid.clone(),
+        provider_id: claim.status.provider_id.clone(),
+    };
+    TAKEN_OVER.set(&mut claim.meta, Some(&note));
+}
+
+/// Makes a restored claim name its noted instance in the way of one that Joiner launched.
+pub(crate) fn recall_instance(claim: &mut Claim, cluster_id: &str) {
+    if claim.provider_id().is_some() {
+        return;
+    }
+    let note = TAKEN_OVER.on(&claim.meta).ok();
+    if let Some(it) = note.filter(|it| it.cluster_id == cluster_id && it.name == claim.meta.name) {
+        claim.meta.annotations.set(keys::LAUNCHED_FOR, format!("{}/{}", it.name, it.uid));
+        claim.meta.annotations.set(keys::PROVIDER_ID, it.provider_id);
+    }
+    TAKEN_OVER.set(&mut claim.meta, None);
+}
 
 fn is_restored(claim: &Claim) -> bool {
     claim.instance_uid() != claim.meta.uid
@@ -47,7 +92,9 @@ pub(crate) fn reattach(view: &View, claim: &mut Claim) {
 
 /// The claim that takes over the machine of a restored one that Kubernetes has deleted. A deletion
 /// cannot be undone. The name is always the same, so that a repeated create makes no second one.
-pub(crate) fn successor(view: &View, deleted: &Claim) -> Option<Claim> {
+pub(crate) fn successor(view: &View, deleted: &Claim, cluster_id: &str) -> Option<Claim> {
+    let deleted = &mut Some(deleted).filter(|it| !it.has_reached(Stage::Launched))?.clone();
+    recall_instance(deleted, cluster_id);
     former_pool(view, deleted)?;
     let mut meta = Meta::named(format!("{:.240}-{:.5}", deleted.meta.name, deleted.meta.uid));
     (meta.labels, meta.annotations) =

@@ -16,6 +16,7 @@ use crate::{
             record_launch, suitable_offerings, suspected_scopes, tried_offering,
         },
         limits::allowance,
+        restore,
     },
     runtime::{CloudInfo, Decision, Event, Lookup, Snapshot, age, time_left},
 };
@@ -96,7 +97,9 @@ impl Decider<'_> {
     fn next_action(&mut self) -> Option<Action> {
         let (claim, seen) = (&mut self.decision.wanted, self.seen);
         claim.meta.add_finalizer(keys::FINALIZER);
-        crate::rules::restore::reattach(self.at.view, claim);
+        restore::note_instance(claim, &self.cloud.cluster_id);
+        restore::recall_instance(claim, &self.cloud.cluster_id);
+        restore::reattach(self.at.view, claim);
         if let (ApiVersion::V1, Some(class)) = (claim.version, &claim.spec.class)
             && names::is_label_value(&class.name)
         {

@@ -138,14 +138,15 @@ enum Work {
     KeepRestored(Arc<Node>),
 }
 
-fn work(Snapshot { view, scope, .. }: Snapshot<'_>, subject: &Subject) -> Option<Work> {
+fn work(at: Snapshot<'_>, subject: &Subject, cluster_id: &str) -> Option<Work> {
+    let Snapshot { view, scope, .. } = at;
     let is_held =
         |meta: &lifecycle_core::Meta| meta.is_deleting() && meta.has_finalizer(keys::FINALIZER);
     match subject {
         Subject::Claim(key) => {
             let claim =
                 view.claim(key).filter(|c| c.meta.is_deleting() && scope.owns_claim(view, c))?;
-            if let Some(successor) = restore::successor(view, claim) {
+            if let Some(successor) = restore::successor(view, claim, cluster_id) {
                 return is_held(&claim.meta)
                     .then(|| Work::HandOver(claim.clone(), successor.into()));
             }
@@ -177,7 +178,7 @@ fn work(Snapshot { view, scope, .. }: Snapshot<'_>, subject: &Subject) -> Option
 
 impl Termination<'_> {
     async fn reconcile(&self, subject: Subject) -> Result<Requeue, Error> {
-        match self.context.snapshot(|at| work(at, &subject)) {
+        match self.context.snapshot(|at| work(at, &subject, &self.cloud.info.cluster_id)) {
             Some(Work::TearDown(claim, nodes)) => {
                 Removal::reconcile(self, subject, claim, nodes).await
             }
