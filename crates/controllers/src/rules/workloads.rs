@@ -35,7 +35,12 @@ pub(crate) fn replicas(view: &View, pod: &Pod) -> Option<usize> {
 }
 
 pub(crate) fn is_only_replica(view: &View, pod: &Pod) -> bool {
-    replicas(view, pod).map_or_else(|| siblings(view, pod).next().is_none(), |count| count <= 1)
+    let is_alone = || siblings(view, pod).next().is_none();
+    match replicas(view, pod) {
+        // A StatefulSet that scales down stops its pods one by one, and the rest may need a quorum.
+        Some(count) => count <= 1 && (stateful_set(view, pod).is_none() || is_alone()),
+        None => is_alone(),
+    }
 }
 
 /// Whether an eviction would lose the pod's work, and its owner has not accepted that.

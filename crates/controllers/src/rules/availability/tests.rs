@@ -74,3 +74,26 @@ fn no_saving_begins_a_drain_that_would_wait_for_a_broken_replica() {
         assert_eq!(fixture.snapshot(|at| loss(at.view, &node, NOW)).is_some(), is_kept);
     }
 }
+
+#[test]
+fn a_stateful_set_that_scales_down_loses_one_pod_at_a_time() {
+    let owner =
+        json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "controller": true});
+    let member = |name, node, patch| {
+        pod(name, node, with(json!({"metadata": {"ownerReferences": [owner]}}), patch))
+    };
+    for (replicas, stopping, expected) in [(0, 1, "Wait"), (1, 1, "Wait"), (1, 0, "Evict")] {
+        let metadata = json!({"name": "db", "namespace": "default"});
+        let set =
+            json!({"kind": "StatefulSet", "metadata": metadata, "spec": {"replicas": replicas}});
+        let mut objects = vec![set, draining("Drifted", 1), member("db-0", "a", json!({}))];
+        objects.extend(vec![member("db-1", "b", deleted(1)); stopping]);
+        let fixture = fixture(1, objects);
+        let claim = fixture.claim("a");
+        let next = fixture.snapshot(|at| {
+            let (pod, terms) = (at.view.get("default", "db-0"), Terms::of(at.view, &claim, NOW));
+            format!("{:?}", turn(at.view, pod.unwrap(), &terms, &Evicting::default(), NOW))
+        });
+        assert!(next.starts_with(expected), "{next} with {replicas} replicas");
+    }
+}
