@@ -40,7 +40,7 @@ image:
 aws:
   # The EKS cluster's name. Required.
   clusterName: ""
-  # The name of the SQS queue with EC2's notices. Without it, spot nodes stop undrained.
+  # The SQS queue with EC2's notices, if it has another name than the cluster. "off" uses none.
   interruptionQueue: ""
   # A ServiceAccount in the release's namespace that already has the IAM role, such as karpenter.
   existingServiceAccount: ""

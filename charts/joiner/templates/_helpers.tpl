@@ -159,7 +159,8 @@ cluster's kubeconfig, and the aws values if it calls AWS.
   {{- if and $all.needsProvider (eq $.Values.provider "aws") -}}
     {{- $_ := set $process "aws" $.Values.aws -}}
     {{- $args = append $args (printf "--cluster-name=%s" $.Values.aws.clusterName) -}}
-    {{- with $.Values.aws.interruptionQueue -}}
+    {{- /* YAML reads an unquoted off as false. */ -}}
+    {{- with ternary "off" $.Values.aws.interruptionQueue (kindIs "bool" $.Values.aws.interruptionQueue) -}}
       {{- $args = append $args (printf "--interruption-queue=%s" .) -}}
     {{- end -}}
   {{- end -}}

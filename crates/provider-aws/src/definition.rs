@@ -36,6 +36,13 @@ impl ProviderFlags for Settings {
         if !startup.is_for_catalogue {
             // A pod with wrong credentials then never becomes ready, and takes no Lease.
             aws.instances.list().await.context("cannot use EC2")?;
+            aws.find_queue().await.with_context(|| {
+                format!(
+                    "cannot use the queue {:?}, without which spot nodes stop undrained; name another with \
+                     --interruption-queue, or pass `off` if something else drains them",
+                    self.queue().unwrap_or_default()
+                )
+            })?;
         }
         Ok(Arc::new(aws))
     }

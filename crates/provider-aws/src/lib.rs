@@ -6,7 +6,7 @@
 //! use provider_aws::{Aws, Settings};
 //!
 //! # async fn example(client: kube::Client) -> anyhow::Result<()> {
-//! let settings = Settings::parse(&["--cluster-name=prod", "--interruption-queue=prod"])?;
+//! let settings = Settings::parse(&["--cluster-name=prod"])?;
 //! let provider = Aws::new(provider_aws::load_config().await, Some(client), &settings)?;
 //! # Ok(()) }
 //! ```
@@ -52,7 +52,7 @@ pub struct Aws {
     classes: Classes,
     instances: Instances,
     rounds: Rounds,
-    queue: Queue,
+    queue: Option<Queue>,
     statuses: Statuses,
 }
 
@@ -71,7 +71,7 @@ impl Aws {
             classes: Classes::new(client.clone(), cluster, settings.for_classes()),
             instances: Instances::new(client.clone(), settings.cluster_name()),
             rounds: Rounds::default(),
-            queue: Queue::new(settings.queue()),
+            queue: settings.queue().map(Queue::new),
             statuses: Statuses::default(),
             client,
         })

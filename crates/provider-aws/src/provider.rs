@@ -50,7 +50,7 @@ impl CloudProvider for Aws {
         info.max_types_per_create = 60;
         info.visibility_delay = Duration::from_mins(5);
         info.reports_interruptions = true;
-        info.has_interruption_queue = !self.queue.name.is_empty();
+        info.has_interruption_queue = self.queue.is_some();
         let labels =
             [keys::RESERVATION_ID, keys::RESERVATION_TYPE, keys::RESERVATION_INTERRUPTIBLE];
         info.reservation_labels = Some(labels.map(Into::into).into());

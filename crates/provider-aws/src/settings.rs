@@ -23,7 +23,7 @@ pub struct Settings {
     /// The certificates that new nodes trust, in base64 [default: what EKS says]
     #[arg(long, env, value_name = "BASE64")]
     cluster_ca_bundle: Option<String>,
-    /// The SQS queue that has EC2's notices [default: none, so spot notices are missed]
+    /// The SQS queue that has EC2's notices, or `off` [default: the cluster's name]
     #[arg(long, env, value_name = "NAME")]
     interruption_queue: Option<String>,
     /// Do not ask the Price List service, which has no VPC endpoint
@@ -67,8 +67,13 @@ impl Settings {
         self.cluster_name.as_deref().unwrap_or_default()
     }
 
-    pub(crate) fn queue(&self) -> &str {
-        self.interruption_queue.as_deref().unwrap_or_default()
+    /// Karpenter's CloudFormation template names the queue after the cluster.
+    pub(crate) fn queue(&self) -> Option<&str> {
+        match self.interruption_queue.as_deref().unwrap_or_default() {
+            "off" => None,
+            "" => Some(self.cluster_name()),
+            name => Some(name),
+        }
     }
 
     pub(crate) fn for_classes(&self) -> ClassSettings {

@@ -12,7 +12,7 @@ use cloudprovider::{
 use lifecycle_api::{ApiVersion, Claim, ClaimSpec, NodeClass};
 use lifecycle_core::Meta;
 use serde_json::json;
-use testbed::aws::{Aws as Account, CLUSTER, NODE_ROLE, QUEUE};
+use testbed::aws::{Aws as Account, CLUSTER, NODE_ROLE};
 
 use crate::{Aws, Settings, client::local_config};
 
@@ -31,7 +31,7 @@ impl Site {
 
     /// A new process's provider.
     pub(crate) fn provider(&self) -> Aws {
-        let settings = ["--cluster-name", CLUSTER, "--interruption-queue", QUEUE];
+        let settings = ["--cluster-name", CLUSTER];
         Aws::new(local_config(&self.url()), None, &Settings::parse(&settings).unwrap()).unwrap()
     }
 }

@@ -73,7 +73,7 @@ async fn a_pod_gets_an_instance_and_another_after_each_interruption() {
     until("its poll", async || aws.calls("DescribeInstanceStatus").len() == 3).await;
     assert!(dry.terminate().await.unwrap().success());
     let actions = Vec::from_iter(aws.account().calls.iter().map(|it| it.action.clone()));
-    let reads = ["Describe", "GetParameter", "GetProducts"];
+    let reads = ["Describe", "GetParameter", "GetProducts", "GetQueueUrl"];
     assert!(actions.iter().all(|it| reads.iter().any(|verb| it.starts_with(verb))), "{actions:?}");
 
     // The quota for spot instances is used up by now.
@@ -113,11 +113,12 @@ async fn provider_check_passes_and_wrong_settings_are_named() {
         ("AWS_REGION", "us west", "is not a region"),
         ("AWS_ACCESS_KEY_ID", "", "there are no AWS credentials"),
         ("AWS_ENDPOINT_URL_EC2", "/ec2", "is not a URL"),
+        ("INTERRUPTION_QUEUE", "missing", r#"cannot use the queue "missing""#),
     ] {
         let printed = check(variable, value).await;
         assert!(!printed.is_success && printed.err.contains(expected), "{printed:?}");
     }
-    let printed = check("INTERRUPTION_QUEUE", "").await;
+    let printed = check("INTERRUPTION_QUEUE", "off").await;
     assert!(printed.is_success, "{printed:?}");
     assert_eq!((aws.instances().len(), aws.account().instances.len()), (0, 2));
     assert_eq!(aws.mistakes(), []);

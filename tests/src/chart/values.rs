@@ -61,6 +61,10 @@ async fn only_the_processes_that_call_aws_get_its_role() {
     );
     find(&objects, "CustomResourceDefinition", "ec2nodeclasses.karpenter.k8s.aws");
 
+    let objects = render(&values.replace("notices", "false")).await;
+    let args = words(pod_of(&objects, "joiner-disruption"), "/containers/0/args");
+    assert!(args.contains(&"--interruption-queue=off"), "{args:?}");
+
     let objects = render(&format!("{values},aws.existingServiceAccount=karpenter")).await;
     let accounts = objects.iter().filter(|it| it["kind"] == "ServiceAccount").map(name);
     assert_eq!(Vec::from_iter(accounts), ["joiner-counter", "joiner-registration"]);

@@ -7,7 +7,7 @@ mod prices;
 mod tests;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
     time::Duration,
 };
@@ -62,6 +62,8 @@ struct ClassInputs {
     spec: Spec,
     /// Each zone's ID. Without any zone, all zones of the region count.
     zones: BTreeMap<String, Option<String>>,
+    /// Those whose subnets have no free address. Another class may have room there.
+    full_zones: BTreeSet<String>,
     /// Without any image, every type counts as having one.
     images: Vec<Image>,
     stock: Vec<Counted<Reservation>>,
@@ -78,6 +80,7 @@ impl ClassInputs {
     fn new(
         spec: Spec,
         found: Status,
+        full_zones: BTreeSet<String>,
         stock: Vec<Counted<Reservation>>,
         tenancy: &'static str,
     ) -> Self {
@@ -92,7 +95,7 @@ impl ClassInputs {
             ..Spec::default()
         };
         let zones = found.subnets.into_iter().map(|it| (it.zone, it.zone_id)).collect();
-        Self { spec, zones, images: found.amis, stock, tenancy }
+        Self { spec, zones, full_zones, images: found.amis, stock, tenancy }
     }
 }
 
@@ -120,7 +123,7 @@ impl Inputs {
 
     /// What cannot be launched is still listed, or the nodes that run on it would be replaced.
     fn offerings(&self, it: &Hardware, zones: &BTreeMap<&str, Labels>, size: f64) -> Vec<Offering> {
-        let ClassInputs { spec, images, stock, .. } = &self.class;
+        let ClassInputs { spec, full_zones, images, stock, .. } = &self.class;
         let suits =
             it.suits(spec) && (images.is_empty() || image_for(images, &it.labels).is_some());
         let offering = |zone: &str, capacity_type: &str, labels: &Labels| {
@@ -130,6 +133,7 @@ impl Inputs {
             };
             let mut offering = Offering::new(zone, capacity_type, price.unwrap_or(size));
             offering.available = suits
+                && !full_zones.contains(zone)
                 && it.zones.iter().any(|offered| **offered == *zone)
                 && (price.is_some() || capacity_type == "reserved");
             offering.labels = labels.clone();
@@ -190,7 +194,8 @@ impl Classes {
             None => Default::default(),
         };
         let (stock, tenancy) = (self.stock(&spec).await?, tenancy(context));
-        let class = ClassInputs::new(spec, found, stock, tenancy);
+        let full_zones = self.full_zones(&found.subnets);
+        let class = ClassInputs::new(spec, found, full_zones, stock, tenancy);
         let (region, prices) = tokio::join!(self.region(), self.prices());
         let inputs = Inputs { region: region?, prices, class };
 

@@ -1,6 +1,6 @@
 //! Finds the subnets, the security groups and the capacity reservations that a class selects.
 
-use std::{cmp::Reverse, time::Duration};
+use std::{cmp::Reverse, collections::BTreeSet, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
 use lifecycle_core::Labels;
@@ -275,5 +275,15 @@ impl Classes {
             }
         });
         !others.is_empty()
+    }
+
+    /// The zones in which EC2 has refused each of the `selected` subnets since they were looked up.
+    pub(crate) fn full_zones(&self, selected: &[Subnet]) -> BTreeSet<String> {
+        let mut open: Vec<_> = selected.iter().collect();
+        self.subnets.for_each(|all| {
+            open.retain(|it| !all.iter().any(|held| held.free == FULL && held.it.id == it.id));
+        });
+        let zones = selected.iter().map(|it| &it.zone);
+        zones.filter(|zone| open.iter().all(|it| it.zone != **zone)).cloned().collect()
     }
 }

@@ -63,18 +63,14 @@ impl Aws {
         loop {
             let plan = self.classes.launch_plan(request, &offerings).await;
             let plan = plan.map_err(nothing_launched)?;
-            let mut outcome = self.create_fleet(request, &plan).await?;
+            let outcome = self.create_fleet(request, &plan).await?;
             let mut may_work_now = outcome.lacks_template;
             if outcome.lacks_template {
                 self.classes.forget_templates(&plan);
             }
-            for (subnet, zone) in outcome.full_subnets {
-                if self.classes.subnet_is_full(&plan, &subnet) {
-                    may_work_now = true;
-                } else if outcome.launched.is_none() {
-                    // Other classes may have room there, so only a failed launch rules the zone out.
-                    outcome.sold_out.insert(zone);
-                }
+            // A full zone leaves only this class's catalogue, because others may have room there.
+            for subnet in &outcome.full_subnets {
+                may_work_now |= self.classes.subnet_is_full(&plan, subnet);
             }
             let sold_out = Vec::from_iter(outcome.sold_out);
             return Err(match (outcome.launched, outcome.error) {

@@ -65,8 +65,7 @@ pub(super) struct Outcome {
     /// The instance's ID, and its offering if the reply shows that.
     pub(super) launched: Option<(String, Option<OfferingId>)>,
     pub(super) sold_out: BTreeSet<OfferingId>,
-    /// Each subnet without addresses, and what is sold out if its zone has no other.
-    pub(super) full_subnets: BTreeSet<(String, OfferingId)>,
+    pub(super) full_subnets: BTreeSet<String>,
     pub(super) lacks_template: bool,
     /// The error that says most.
     pub(super) error: Option<AwsError>,
@@ -113,7 +112,7 @@ impl Reply {
                 outcome.sold_out.extend(concerned.map(|it| it.0.whole_capacity_type()));
                 3
             } else if code == SUBNET_FULL {
-                outcome.full_subnets.extend(concerned.map(|it| (it.1.into(), it.0.whole_zone())));
+                outcome.full_subnets.extend(concerned.map(|it| it.1.into()));
                 3
             } else {
                 outcome.lacks_template |= NO_TEMPLATE.contains(&code);
@@ -168,7 +167,7 @@ mod tests {
         let no_role = outcome("", &[("AuthFailure.ServiceLinkedRoleCreationNotPermitted", "a")]);
         assert_eq!(no_role.sold_out, [a.whole_capacity_type()].into());
         let full = outcome("", &[(SUBNET_FULL, "b")]);
-        assert_eq!(full.full_subnets, [("subnet-b".into(), b.whole_zone())].into());
+        assert_eq!(full.full_subnets, ["subnet-b".into()].into());
         assert_eq!(outcome("", &[]), Outcome::default());
     }
 }

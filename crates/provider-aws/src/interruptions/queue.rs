@@ -21,7 +21,7 @@ const BATCH: usize = 10;
 const GATHER: Duration = Duration::from_secs(1);
 
 pub(crate) struct Queue {
-    pub(crate) name: String,
+    name: String,
     url: OnceCell<String>,
 }
 
@@ -40,19 +40,23 @@ struct Message {
 }
 
 impl Aws {
-    async fn queue_url(&self) -> Result<&String, Error> {
+    /// `None` if the queue is turned off.
+    pub(crate) async fn find_queue(&self) -> Result<Option<&String>, AwsError> {
         #[derive(Deserialize)]
         #[serde(rename_all = "PascalCase")]
         struct Reply {
             queue_url: String,
         }
-        let name = &self.queue.name;
+        let Some(Queue { name, url }) = &self.queue else { return Ok(None) };
         let look_up = || async {
             let reply = self.client.sqs("GetQueueUrl", &json!({ "QueueName": name })).await;
             reply.map(|it: Reply| it.queue_url)
         };
-        let url = self.queue.url.get_or_try_init(look_up).await;
-        url.map_err(|error| Error::other(format!("cannot find the queue {name:?}: {error}")))
+        url.get_or_try_init(look_up).await.map(Some)
+    }
+
+    async fn queue_url(&self) -> Result<&String, Error> {
+        self.find_queue().await?.ok_or_else(|| Error::other("the interruption queue is off"))
     }
 
     pub(crate) async fn receive(&self) -> Result<Vec<InterruptionMessage>, Error> {

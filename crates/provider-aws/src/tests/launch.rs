@@ -151,8 +151,18 @@ async fn a_deleted_template_and_a_full_subnet_are_got_past() {
     );
 
     fill(&spare.id);
-    let Err(Error::SoldOut(scopes, _)) = in_zone("c").await else { panic!("not sold out") };
-    assert_eq!(scopes, [OfferingId::new("any", zone, "spot").whole_zone()]);
+    let refusal = in_zone("c").await.unwrap_err();
+    assert!(matches!(&refusal, Error::Refused(it) if it.contains("FreeAddresses")), "{refusal}");
+    let other = Subnet { id: "subnet-0000000000000000e".into(), free_addresses: 99, ..spare };
+    let mut with_room = class();
+    with_room.spec["subnetSelectorTerms"] = json!([{"id": other.id}]);
+    site.account().subnets.push(other);
+    for (class, has_zone) in [(class(), false), (with_room, true)] {
+        let context = LaunchContext::new("ours", None, Some(Arc::new(class)));
+        let catalogue = aws.instance_types(&context).await.unwrap();
+        let mut open = catalogue.choices().filter(|it| it.offering.is_in_stock());
+        assert_eq!(open.any(|it| it.offering.zone == zone), has_zone);
+    }
     let elsewhere = aws.create(&request(&aws, "d", "spot").await).await.unwrap();
     assert!(elsewhere.zone != zone && elsewhere.sold_out.is_empty(), "{elsewhere:?}");
 }
