@@ -186,3 +186,12 @@ fn a_block_is_run_unless_it_is_skipped_with_a_reason() {
         assert!(steps(escaping).is_err(), "{escaping}");
     }
 }
+
+/// Joiner cannot see these settings of a vendor's provider, so only the manual can tell the user.
+#[test]
+fn the_manual_names_the_features_that_need_a_machine_set() {
+    let page = fs::read_to_string(workspace().join("docs/cluster-api.md")).unwrap();
+    for feature in ["NodeAntiAffinity", "NodeAutoPlacement", "Availability sets", "nodeReuse"] {
+        assert!(page.contains(feature), "{feature}");
+    }
+}
