@@ -168,7 +168,9 @@ async fn a_claim_that_karpenter_launched_is_restored_only_in_its_own_cluster() {
         for (_, id) in &machines[..2] {
             until("the machine to be adopted", async || owners(id).await == 1).await;
         }
-        assert_ne!(site.launched(&machines[2].0).await, machines[2].1);
+        let fresh = site.launched(&machines[2].0).await;
+        assert_ne!(fresh, machines[2].1);
+        site.create(&booted(&site.named("fresh"), &fresh)).await;
         site.wait_gc_passes(8).await;
         site.assert_nothing_deleted();
         assert_eq!(site.cloud.instances().len(), 4);
