@@ -42,7 +42,8 @@ impl Checker {
         self.check_machines()?;
         for pod in self.objects.all(Kind::Pod).filter(|it| must_settle(it.label("app"))) {
             // A pod that is using its grace, or that its machine's drain has not reached, runs.
-            if pod.is_workload() && !pod.is("Ready") && could_serve(pod) {
+            let is_due = pod.is_workload() && !self.is_unrepaired_by_pause(pod.host());
+            if is_due && !pod.is("Ready") && could_serve(pod) {
                 let detail = format!("the pod {} does not run", pod.name());
                 return broken(PodsRun, pod.label("app").unwrap_or_default(), detail);
             }
@@ -79,6 +80,11 @@ impl Checker {
             }
         }
         Ok(())
+    }
+
+    fn is_unrepaired_by_pause(&self, node: &str) -> bool {
+        let node = self.objects.get(Kind::Node, node).filter(|it| !it.is("Ready"));
+        node.and_then(|it| it.pool()).is_some_and(|it| self.pauses.contains_key(it))
     }
 
     /// No policy but a pause asks for a machine that does not work.

@@ -124,6 +124,8 @@ pub struct Checker {
     losses: HashMap<String, Timestamp>,
     /// The UID of the pod that was evicted last.
     last_evicted: String,
+    /// When room for pods last went, with a claim or a Node's readiness, or to a pod.
+    room_lost: Option<Timestamp>,
     last_input: Timestamp,
     since_input: Option<SinceInput>,
     history: VecDeque<Entry>,
@@ -227,6 +229,9 @@ impl Checker {
         match kind {
             Kind::Node => {
                 let Some(before) = before else { return Ok(()) };
+                if before.is("Ready") && !object.is("Ready") {
+                    self.room_lost = Some(self.now);
+                }
                 if !was_force_removed {
                     self.check_other_entries(&before, (!is_gone).then_some(object))?;
                 }
@@ -245,6 +250,7 @@ impl Checker {
                     && before.as_ref().is_none_or(|it| it.host().is_empty())
                 {
                     self.placed.insert(object.name().into(), object.clone());
+                    self.room_lost = object.is_workload().then_some(self.now).or(self.room_lost);
                 }
                 if object["status"]["phase"] == "Running" && object.is_workload() {
                     self.note_served(object)?;
@@ -262,6 +268,7 @@ impl Checker {
                 self.note_emptiness(object.uid());
                 if starts_to_go {
                     self.check_claim_deletion(object.uid())?;
+                    self.room_lost = Some(self.now);
                 }
                 if is_gone {
                     self.lives_ended += 1;

@@ -143,7 +143,11 @@ impl Checker {
                 || versions.any(|it| {
                     it.items("/spec/disruption/budgets").iter().any(|it| it["nodes"] == "0")
                 });
+            // Its plan may have counted on that room for the old node's other pods.
+            let is_overtaken =
+                self.room_lost.is_some_and(|at| created(claim) <= at + self.terms.staleness);
             if has_drifted
+                || is_overtaken
                 || has_expired
                 || expires_soon
                 || machine.was_tainted

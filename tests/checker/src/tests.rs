@@ -295,6 +295,8 @@ fn a_replacement_may_be_refused_only_if_it_is_useless_and_unused() {
     refused().delete_claim().breaks(NoUnaskedRemoval);
     refused().node("a", tainted).delete_claim().is_fine();
     refused().edit().delete_claim().is_fine();
+    refused().grow("b").pod_of("web", "b").delete_claim().is_fine();
+    refused().grow("b").node("b", json!({"status": {"conditions": []}})).delete_claim().is_fine();
     refused().edit().pod().delete_claim().is_fine();
     refused().edit().pod().wait(11).pod().delete_claim().breaks(NoUnaskedRemoval);
 }
@@ -601,6 +603,14 @@ fn in_the_end_a_machine_needs_a_pod_or_a_policy_and_a_pod_needs_a_machine() {
     Sequence::new().ask().delete_claim().converge(WORKING).breaks(MachinesServe);
 
     Sequence::new().pod_of("web", "").converge(WORKING).breaks(PodsRun);
+    let paused = || {
+        let mut sequence = Sequence::new();
+        sequence.push(Fact::Paused { pool: "p".into(), is_paused: true }).pod();
+        sequence.change(Kind::Pod, "web", json!({"status": {"conditions": []}}), false);
+        sequence
+    };
+    paused().converge(WORKING).breaks(PodsRun);
+    paused().node("a", json!({"status": {"conditions": []}})).converge(WORKING).is_fine();
     Sequence::new().pod_of("web", "").converge(EndState::Working(&|_| false)).is_fine();
 }
 
