@@ -37,6 +37,8 @@ pub enum Fact {
     Paused { pool: String, is_paused: bool },
     /// The other writer is about to take its finalizer off a Node.
     Released { node: String },
+    /// A user wants none of the workload's pods any more.
+    ScaledToZero { app: String },
     /// A user, a workload or a fault gave Joiner something new to react to. The rule that
     /// purchases and evictions stop is checked from the first of these on.
     Input { what: String },

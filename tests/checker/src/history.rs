@@ -72,6 +72,7 @@ impl Checker {
                 pod.flat_map(|it| it.label("app").into_iter().chain([self.subject_of(it.host())]))
                     .collect()
             }
+            Fact::ScaledToZero { app } => vec![app],
             Fact::NewImage { class, .. } => vec![class],
             Fact::PoolEdited { pool } | Fact::Paused { pool, .. } => vec![pool],
         }

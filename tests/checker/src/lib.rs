@@ -210,6 +210,7 @@ impl Checker {
                 self.images.insert(class, (image, entry.at));
             }
             Fact::PoolEdited { pool } => drop(self.edits.insert(pool, entry.at)),
+            Fact::ScaledToZero { app } => drop(self.losses.insert(app, entry.at)),
             Fact::Released { node } => drop(self.released.insert(node)),
         }
         Ok(())

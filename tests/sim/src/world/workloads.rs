@@ -1,7 +1,7 @@
 //! Draws the workloads, and changes them.
 
 use joiner_checker::{
-    Object,
+    Fact, Object,
     keys::{DO_NOT_DISRUPT, HEALTHY_POOL, POOL_LABEL, ZONE},
 };
 use serde_json::{Value, json};
@@ -120,6 +120,9 @@ impl World {
         };
         let replicas = self.rng.u32(..most);
         self.api.store().merge(USER, plural, &name, &json!({"spec": {"replicas": replicas}}));
+        if replicas == 0 {
+            self.journal.record(Fact::ScaledToZero { app: name.clone() });
+        }
         format!("{name} is scaled to {replicas}")
     }
 
