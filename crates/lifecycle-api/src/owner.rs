@@ -26,6 +26,13 @@ struct Spec {
     template: Pod,
     #[serde(alias = "updateStrategy")]
     strategy: Strategy,
+    ordinals: Ordinals,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Ordinals {
+    start: usize,
 }
 
 #[derive(Default, Deserialize)]
@@ -97,6 +104,7 @@ pub struct StatefulSet {
     pub replicas: usize,
     /// What its new pods ask for, before admission.
     pub template: Arc<PodSpec>,
+    first_ordinal: usize,
     partition: usize,
     update_revision: String,
 }
@@ -104,12 +112,21 @@ pub struct StatefulSet {
 impl StatefulSet {
     /// Whether `pod` would be created again from a later template than its own.
     pub fn updates(&self, pod: &Pod) -> bool {
-        let ordinal = pod.meta.name.rsplit('-').next().and_then(|it| it.parse().ok());
         let revision = pod.meta.labels.get("controller-revision-hash");
         !self.update_revision.is_empty()
             && revision.is_some_and(|it| it != self.update_revision)
-            && ordinal.is_none_or(|it: usize| it >= self.partition)
+            && ordinal(pod).is_none_or(|it| it >= self.first_ordinal.saturating_add(self.partition))
     }
+
+    /// Whether `pod` is one of its replicas, and not one that a scale-down has yet to stop.
+    pub fn wants(&self, pod: &Pod) -> bool {
+        let wanted = self.first_ordinal..self.first_ordinal.saturating_add(self.replicas);
+        ordinal(pod).is_none_or(|it| wanted.contains(&it))
+    }
+}
+
+fn ordinal(pod: &Pod) -> Option<usize> {
+    pod.meta.name.rsplit('-').next()?.parse().ok()
 }
 
 impl From<Stored> for StatefulSet {
@@ -118,6 +135,7 @@ impl From<Stored> for StatefulSet {
             meta: metadata,
             replicas: spec.replicas.unwrap_or(1),
             template: spec.template.spec,
+            first_ordinal: spec.ordinals.start,
             partition: spec.strategy.rolling_update.partition,
             update_revision: status.update_revision,
         }

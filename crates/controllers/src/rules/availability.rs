@@ -15,7 +15,7 @@ use super::{controls, delete_first, delete_reason, workloads};
 use crate::{hash::HashSet, runtime::age};
 
 /// How long a drain that must end waits for other pods to be Ready, and for Jobs.
-const SUCCESSOR_WAIT: Duration = Duration::from_mins(30);
+pub(super) const SUCCESSOR_WAIT: Duration = Duration::from_mins(30);
 const JOB_WAIT: Duration = Duration::from_hours(4);
 /// The wait for a pod that has no node, if none is bought for it until this one is gone.
 const UNREPLACED_WAIT: Duration = Duration::from_mins(1);
@@ -222,11 +222,10 @@ fn takes_over<'a>(
         it.status.is_ready && !it.meta.is_deleting() && !evicting.uids.contains(&it.meta.uid)
     };
     let others = || workloads::siblings(view, pod);
-    if workload.kind == "StatefulSet" {
-        let wanted = workloads::replicas(view, pod).unwrap_or(0);
-        if !others().all(|it| is_up(&it)) || others().count() + 1 < wanted {
-            return Err(format!("waits for the other pods of {workload} to be Ready"));
-        }
+    if workload.kind == "StatefulSet"
+        && (!others().all(|it| is_up(&it)) || workloads::lacks_a_replica(view, pod))
+    {
+        return Err(format!("waits for the other pods of {workload} to be Ready"));
     }
     // A pod that another drain may take sooner is no cover. Of two equal drains one must go first.
     let lasts = |it: &&Arc<Pod>| {

@@ -34,6 +34,13 @@ pub(crate) fn replicas(view: &View, pod: &Pod) -> Option<usize> {
     of_deployment.or_else(|| Some(stateful_set(view, pod)?.replicas))
 }
 
+/// Whether a replica of its StatefulSet has gone, and has not been created again yet.
+pub(crate) fn lacks_a_replica(view: &View, pod: &Pod) -> bool {
+    let pods = siblings(view, pod).map(|it| &**it).chain([pod]);
+    stateful_set(view, pod)
+        .is_some_and(|set| pods.filter(|it| set.wants(it)).count() < set.replicas)
+}
+
 pub(crate) fn is_only_replica(view: &View, pod: &Pod) -> bool {
     let is_alone = || siblings(view, pod).next().is_none();
     match replicas(view, pod) {

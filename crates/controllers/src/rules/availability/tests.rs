@@ -82,18 +82,25 @@ fn a_stateful_set_that_scales_down_loses_one_pod_at_a_time() {
     let member = |name, node, patch| {
         pod(name, node, with(json!({"metadata": {"ownerReferences": [owner]}}), patch))
     };
-    for (replicas, stopping, expected) in [(0, 1, "Wait"), (1, 1, "Wait"), (1, 0, "Evict")] {
+    let (up, stopping) = (|| json!({}), || deleted(1));
+    for (start, replicas, other, expected) in [
+        (1, 0, member("db-2", "b", stopping()), "Wait"),
+        (1, 1, member("db-2", "b", stopping()), "Wait"),
+        (1, 1, pod("unrelated", "b", up()), "Evict"),
+        (1, 2, member("db-2", "b", up()), "Evict"),
+        // The pod db-0 is about to be created again, and db-2 does not make up for it.
+        (0, 2, member("db-2", "b", up()), "Wait"),
+    ] {
         let metadata = json!({"name": "db", "namespace": "default"});
-        let set =
-            json!({"kind": "StatefulSet", "metadata": metadata, "spec": {"replicas": replicas}});
-        let mut objects = vec![set, draining("Drifted", 1), member("db-0", "a", json!({}))];
-        objects.extend(vec![member("db-1", "b", deleted(1)); stopping]);
-        let fixture = fixture(1, objects);
+        let spec = json!({"replicas": replicas, "ordinals": {"start": start}});
+        let set = json!({"kind": "StatefulSet", "metadata": metadata, "spec": spec});
+        let fixture =
+            fixture(1, vec![set, draining("Drifted", 1), member("db-1", "a", up()), other]);
         let claim = fixture.claim("a");
         let next = fixture.snapshot(|at| {
-            let (pod, terms) = (at.view.get("default", "db-0"), Terms::of(at.view, &claim, NOW));
+            let (pod, terms) = (at.view.get("default", "db-1"), Terms::of(at.view, &claim, NOW));
             format!("{:?}", turn(at.view, pod.unwrap(), &terms, &Evicting::default(), NOW))
         });
-        assert!(next.starts_with(expected), "{next} with {replicas} replicas");
+        assert!(next.starts_with(expected), "{next} with {spec}");
     }
 }
