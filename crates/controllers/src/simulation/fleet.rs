@@ -55,7 +55,7 @@ impl FleetSimulation {
         let pools: HashMap<Key, _> = (at.our_pools().into_iter())
             .map(|pool| (pool.key(), (pool, pool_hold(view, pool, settings, now))))
             .collect();
-        let (pods, awaited) = (count_pods(view), awaited(view));
+        let (pods, awaited) = (count_pods(view), awaited(view, now));
         let (mut nodes, mut spare, mut finishing) = (Vec::new(), Vec::new(), Vec::new());
         let mut totals = HashMap::<Key, (f64, f64)>::default();
         for (position, (node, (_, claim))) in problem.nodes.iter_mut().zip(&index.nodes).enumerate()

@@ -40,7 +40,7 @@ pub(super) fn find(
     let Snapshot { view, now, .. } = at;
     Decision::new(Vec::new(), |decision| {
         let mut budgets = Budgets::new(at, &mut decision.events);
-        let replacements = awaited(view);
+        let replacements = awaited(view, now);
         let pools = at.our_pools().into_iter();
         let pools = pools.filter(|pool| !pool.meta.is_deleting() && !at.settings.ignores(pool));
         let mut ranked = Vec::new();

@@ -232,7 +232,7 @@ impl Consolidator<'_> {
             };
             let mut new: Vec<_> = at.our_claims().filter(is_new).cloned().collect();
             if !new.is_empty() {
-                let awaited = awaited(at.view);
+                let awaited = awaited(at.view, at.now);
                 new.retain(|it| !awaited.contains(&it.key()));
             }
             new

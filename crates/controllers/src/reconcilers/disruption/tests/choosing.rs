@@ -76,6 +76,16 @@ fn fleet(nodes: &str, names: &str) -> Fixture {
 }
 
 #[test]
+fn a_drain_that_is_held_keeps_its_empty_replacement_only_for_a_while() {
+    for (seconds, expected) in [(1799, ""), (1800, "b")] {
+        let fixture = fleet("9", "b");
+        let old = with(chosen(seconds, json!({"nodeClaims": ["b"]})), deleted(seconds));
+        machine("a", old, none()).into_iter().for_each(|it| fixture.put(it));
+        assert_eq!(choose(&fixture, Empty, false).0, expected);
+    }
+}
+
+#[test]
 fn a_pass_chooses_what_the_budget_allows_and_nothing_protects() {
     for (nodes, names, reason, expected) in [
         ("1", "a b", Drifted, "a"),

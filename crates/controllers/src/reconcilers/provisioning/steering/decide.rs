@@ -124,7 +124,7 @@ pub(super) fn decide(
     memory: &mut Memory,
 ) -> Decision<Infallible, Steps> {
     Decision::new(Steps::default(), |decision| {
-        let (Snapshot { view, now, .. }, replacements) = (at, awaited(at.view));
+        let (Snapshot { view, now, .. }, replacements) = (at, awaited(at.view, at.now));
         let may_restrict =
             memory.toleration_refused.is_none_or(|it| time_left(it, AFTER_REFUSAL, now).is_none());
         let (mut usable, mut restricted) = (Vec::new(), Vec::new());
