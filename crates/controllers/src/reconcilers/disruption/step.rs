@@ -287,6 +287,12 @@ impl<'a> Progress<'a> {
             (DisruptionReason::OverLimit, Some(pool))
                 if limits::is_surplus(view, pool, claim, |_| false) => {}
             (DisruptionReason::Drifted, _) if self.seen.is_drift_unknown => {}
+            // The notice may have been withdrawn since this reconcile began.
+            (DisruptionReason::Interrupted, _)
+                if Notice::in_force(view, claim, self.at.now).is_none() =>
+            {
+                return self.keep(format!("it no longer counts as {reason:?}"));
+            }
             _ if reason != DisruptionReason::OverLimit
                 && self.seen.reasons.iter().any(|(due, _)| *due == reason) => {}
             _ => return self.keep(format!("it no longer counts as {reason:?}")),

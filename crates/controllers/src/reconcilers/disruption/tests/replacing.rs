@@ -171,6 +171,22 @@ fn a_replacement_waits_for_its_answer_and_its_claims_until_their_timeouts() {
 }
 
 #[test]
+fn a_notice_that_is_withdrawn_during_the_last_checks_keeps_the_node() {
+    use lifecycle_api::DisruptionReason::Interrupted;
+    let stored = json!({"reason": "Interrupted", "since": ago(30), "answer": {}});
+    for (notice, is_undone) in [(notice(30, 600), false), (none(), true)] {
+        let old = with(annotated(keys::DISRUPTION, &stored), notice);
+        let fixture =
+            Fixture::new([pool("default", none())].into_iter().chain(machine("old", old, none())));
+        let seen = Observed { reasons: vec![(Interrupted, ago(30))], ..Default::default() };
+        let claim = fixture.claim("old");
+        let action =
+            fixture.snapshot(|at| step::decide(at, &Command::of(at, &claim)?, &seen).action);
+        assert_eq!(matches!(action, Some(Action::Undo(_))), is_undone);
+    }
+}
+
+#[test]
 fn an_error_finishes_nothing_and_undoes_nothing_until_the_timeout() {
     let good = |seconds| replaced(seconds, none(), none());
     assert_outcomes([
