@@ -14,6 +14,10 @@ fn is_up(pod: &Value) -> bool {
     pod.is("Ready") && !pod.is_deleting()
 }
 
+fn is_saving(mark: &str) -> bool {
+    ["Empty", "Underutilized"].iter().any(|it| mark.contains(it))
+}
+
 pub(crate) fn is_released(pod: &Value) -> bool {
     pod.annotation("joiner/released-from").is_some()
 }
@@ -23,6 +27,16 @@ impl Checker {
     pub(crate) fn siblings<'a>(&'a self, pod: &'a Value) -> impl Iterator<Item = &'a Value> {
         let all = self.objects.all(Kind::Pod).map(|it| &**it);
         all.filter(|it| it.label("app") == pod.label("app") && it.uid() != pod.uid())
+    }
+
+    /// Whether the drain only saves money, and so waits for other pods however long they take.
+    pub(crate) fn awaits_siblings(&self, pod: &Value) -> bool {
+        let Some((_, tracked)) = self.tracked_claim_of(pod.host()) else { return false };
+        let others: Vec<_> = self.siblings(pod).map(is_up).collect();
+        let is_stateful = pod.controller()["kind"] == "StatefulSet";
+        is_saving(tracked.claim.annotation(DISRUPTION_MARK).unwrap_or_default())
+            && others.contains(&false)
+            && (is_stateful || !others.contains(&true))
     }
 
     /// Notes when a workload loses a pod in another way than by an eviction.
@@ -43,13 +57,12 @@ impl Checker {
         let is_chosen = !mark.is_empty() || tracked.has_expired;
         let is_sound = !machine.was_unhealthy_since(self.now - self.terms.staleness)
             && self.losses.get(app).is_none_or(|at| !self.is_recent(*at));
-        let is_due = self.deadline(pod.host()).is_some_and(|it| it <= self.now)
-            && !["Empty", "Underutilized"].iter().any(|it| mark.contains(it));
+        let is_due = self.deadline(pod.host()).is_some_and(|it| it <= self.now) && !is_saving(mark);
         if !is_chosen || !is_sound || is_due || !pod.is_workload() || !is_up(&pod) {
             return Ok(());
         }
         let pool = self.objects.pool_of(claim);
-        let only_saves = ["Empty", "Underutilized"].iter().any(|it| mark.contains(it))
+        let only_saves = is_saving(mark)
             && pool.is_none_or(|it| !crate::pool_spec::is_expired(claim, it, self.now))
             && machine.notice.is_none();
         let waited =

@@ -136,11 +136,11 @@ impl Checker {
             && self.objects.all(Kind::PodDisruptionBudget).any(|it| is_short(it))
     }
 
-    /// Whether a drain is waiting for a pod that is protected, or that is using its grace.
+    /// Whether a drain is waiting for a pod that is protected, needed, or using its grace.
     fn is_drain_held(&self, node: &str) -> bool {
         self.objects.workloads_on(node).any(|pod| match pod.time("/metadata/deletionTimestamp") {
             Some(end) => self.now < end,
-            None => self.is_protected(pod),
+            None => self.is_protected(pod) || self.awaits_siblings(pod),
         })
     }
 
@@ -159,12 +159,15 @@ impl Checker {
             let is_due = is_outdated(claim, pool)
                 || is_expired(claim, pool, self.now)
                 || self.image_of(claim).is_some_and(|(image, _)| image != machine.image);
-            let largest = self.terms.cpus.values().max().copied();
+            // If the pool now has smaller types, each further pod may need a machine of its own.
+            let sizes = || self.terms.cpus.values().copied();
+            let further = self.objects.pods_on(node).skip(1).filter_map(|_| sizes().min());
+            let replacements: Vec<_> = sizes().max().into_iter().chain(further).collect();
             // Replacing a node first needs room under the limits, and a place for each pod.
             let can_move = |pod: &Value| !self.is_protected(pod) && could_serve(pod);
             is_due
                 && !self.may_not_disrupt(node, pool, "Drifted")
-                && self.exceeded(pool, largest).is_none()
+                && self.exceeded(pool, &replacements).is_none()
                 && !(self.is_sold_out(pool) && pool.annotation("joiner/replacement").is_none())
                 && !self.would_stall_in_place(node, pool)
                 && self.objects.pods_on(node).all(|pod| can_move(pod))
@@ -212,7 +215,7 @@ impl Checker {
         }
         let replicas =
             pool["spec"].get("replicas").filter(|replicas| match amount(replicas) > count {
-                true => self.exceeded(pool, Some(0)).is_none() && !self.is_sold_out(pool),
+                true => self.exceeded(pool, &[0]).is_none() && !self.is_sold_out(pool),
                 false => !self.pauses.contains_key(name),
             });
         totals.extend(replicas.map(|replicas| ("replicas", replicas, count)));

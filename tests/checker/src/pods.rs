@@ -18,7 +18,10 @@ impl Checker {
     pub(crate) fn notice(&self, machine: &Machine, at: Timestamp) -> Option<Timestamp> {
         let known = at - self.terms.staleness;
         let is_withdrawn = machine.notice_withdrawn.is_some_and(|it| it < known);
-        machine.notice.filter(|deadline| !is_withdrawn && known <= *deadline + OUTLIVED)
+        // Joiner polls, so it may not know of a change yet.
+        let former = machine.changed_notice.filter(|it| self.is_recent(it.1)).map(|it| it.0);
+        let deadlines = machine.notice.filter(|_| !is_withdrawn).into_iter().chain(former);
+        deadlines.filter(|deadline| known <= *deadline + OUTLIVED).min()
     }
 
     /// When the pods of a node must be gone, because its owner, its cloud or its repair says so.
@@ -27,9 +30,7 @@ impl Checker {
         let deleted = tracked.claim.time("/metadata/deletionTimestamp").unwrap_or(self.now);
         let period = tracked.claim.duration("/spec/terminationGracePeriod");
         let notice = self.notice(machine, deleted).or_else(|| self.notice(machine, self.now));
-        // Joiner polls, so it may not know of a change yet.
-        let unchanged = machine.changed_notice.filter(|it| self.is_recent(it.1)).map(|it| it.0);
-        let notice = notice.into_iter().chain(unchanged).min().filter(|it| *it <= self.now + NEAR);
+        let notice = notice.filter(|it| *it <= self.now + NEAR);
         let is_repaired =
             self.terms.repairs && machine.was_unhealthy_since(deleted - self.terms.staleness);
         [period.map(|it| deleted + it), notice, is_repaired.then_some(deleted)]

@@ -48,10 +48,10 @@ impl Checker {
         *claim.label(INSTANCE_TYPE).and_then(|it| sizes.get(it)).or_else(largest).unwrap_or(&0)
     }
 
-    /// The limit that the pool would be above with one more machine of so many CPUs, or with none.
-    pub fn exceeded(&self, pool: &Value, more: Option<u64>) -> Option<String> {
+    /// The limit that the pool would be above with more machines of so many CPUs each.
+    pub fn exceeded(&self, pool: &Value, more: &[u64]) -> Option<String> {
         let claims = || self.objects.claims_of(pool.name());
-        let cpus = || claims().map(|it| self.cpus(it)).chain(more);
+        let cpus = || claims().map(|it| self.cpus(it)).chain(more.iter().copied());
         [("cpu", cpus().sum()), ("nodes", cpus().count() as u64)].into_iter().find_map(
             |(resource, total)| {
                 let most = limit(pool, resource).filter(|most| total > *most)?;
@@ -65,8 +65,8 @@ impl Checker {
     pub(crate) fn check_pool_of(&self, before: Option<&Value>, claim: &Value) -> Checked {
         let Some(pool) = self.objects.pool_of(claim) else { return Ok(()) };
         if before.is_none_or(|it| self.cpus(it) < self.cpus(claim))
-            && let Some(excess) = self.exceeded(pool, None)
-            && self.versions_of(pool).all(|it| self.exceeded(it, None).is_some())
+            && let Some(excess) = self.exceeded(pool, &[])
+            && self.versions_of(pool).all(|it| self.exceeded(it, &[]).is_some())
         {
             return broken(Rule::Limits, pool.name(), excess);
         }

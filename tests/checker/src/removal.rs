@@ -166,8 +166,7 @@ impl Checker {
         // An unmarked disruption would escape the budgets.
         let is_marked = claim.annotation(DISRUPTION_MARK).is_some();
         let is_over_limit = || {
-            pool.annotation("joiner/enforce-limits").is_some()
-                && self.exceeded(pool, None).is_some()
+            pool.annotation("joiner/enforce-limits").is_some() && self.exceeded(pool, &[]).is_some()
         };
         let mark = claim.annotation(DISRUPTION_MARK).unwrap_or_default();
         if has_expired && (is_marked || is_forceful) || expires_soon && mark.contains("Expired") {

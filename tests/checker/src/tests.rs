@@ -374,6 +374,14 @@ fn whatever_has_not_converged_is_caught() {
     }
     Sequence::new().pod().ask().delete_claim().converge(WORKING).breaks(Convergence);
     Sequence::new().converge(EndState::Empty).breaks(Convergence);
+    let limited = || {
+        let mut sequence = Sequence::new();
+        sequence.pool(json!({"spec": {"limits": {"nodes": 2}}})).edit().pod();
+        sequence
+    };
+    limited().converge(WORKING).breaks(Convergence);
+    let second = json!({"spec": {"nodeName": "a"}, "status": running()});
+    limited().change(Kind::Pod, "second", second, false).converge(WORKING).is_fine();
 }
 
 #[test]
@@ -508,6 +516,13 @@ fn a_notice_forces_pods_out_only_near_a_deadline_that_still_stands() {
     force(2, true, 11).breaks(PodBudgets);
     force(2, false, 86_400).breaks(PodBudgets);
     Sequence::new().push(notice(Some(2))).delete_claim().is_fine();
+    let put_off = |seconds| {
+        let mut sequence = Sequence::new();
+        sequence.push(notice(Some(2))).push(notice(Some(600))).wait(seconds).delete_claim();
+        sequence
+    };
+    put_off(10).is_fine();
+    put_off(11).breaks(NoUnaskedRemoval);
     Sequence::new().push(notice(Some(600))).delete_claim().breaks(NoUnaskedRemoval);
     Sequence::new().push(notice(Some(600))).mark("a").delete_claim().is_fine();
 }
@@ -612,6 +627,18 @@ fn in_the_end_a_machine_needs_a_pod_or_a_policy_and_a_pod_needs_a_machine() {
     paused().converge(WORKING).breaks(PodsRun);
     paused().node("a", json!({"status": {"conditions": []}})).converge(WORKING).is_fine();
     Sequence::new().pod_of("web", "").converge(EndState::Working(&|_| false)).is_fine();
+}
+
+#[test]
+fn only_a_saving_may_wait_for_a_sibling_that_no_pool_can_serve() {
+    for (reason, expected) in [("Underutilized", None), ("Drifted", Some(Convergence))] {
+        let mut sequence = Sequence::new();
+        let (web, mark) = (json!({"labels": {"app": "web"}}), json!({DISRUPTION_MARK: reason}));
+        sequence.pod().change(Kind::Pod, "web", json!({"metadata": web}), false);
+        sequence.change(Kind::Pod, "other", json!({"metadata": web}), false);
+        sequence.claim("a", json!({"metadata": {"annotations": mark}})).ask().delete_claim();
+        assert_eq!(sequence.converge(EndState::Working(&|_| false)).broken, expected);
+    }
 }
 
 #[test]

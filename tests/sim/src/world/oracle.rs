@@ -32,7 +32,7 @@ impl World {
                     .items("/requirements")
                     .iter()
                     .all(|it| it.admits(choice.label(it.text("/key"))))
-                    && checker.exceeded(pool, Some(cpus_of(&choice.instance_type.name))).is_none()
+                    && checker.exceeded(pool, &[cpus_of(&choice.instance_type.name)]).is_none()
                 {
                     let mut node = json!({"metadata": {"labels": choice.labels()}, "spec": {"taints": template["taints"]}});
                     node["metadata"]["labels"][POOL_LABEL] = pool.name().into();
