@@ -5,6 +5,12 @@ use serde_json::{Value, json};
 
 use crate::harness::{site::*, *};
 
+/// An owner reference to `pool`, with the UID that it had before a restore.
+fn former_owner(pool: &Value) -> Value {
+    let name = &pool["metadata"]["name"];
+    json!({"apiVersion": pool["apiVersion"], "kind": pool["kind"], "name": name, "uid": "former"})
+}
+
 #[tokio::test]
 async fn work_goes_on_after_etcd_is_restored_from_a_snapshot() {
     let world = bare_world().await;
@@ -50,7 +56,7 @@ async fn a_fleet_outlasts_the_wait_for_its_claims_and_their_former_owners() {
     simulate_both_versions(async |site| {
         let (claims, joiner) = (site.version.claims, site.start().await);
         let pool = site.get(site.version.pools, &site.tag).await;
-        let former = json!({"apiVersion": pool["apiVersion"], "kind": pool["kind"], "name": site.tag, "uid": "former"});
+        let former = former_owner(&pool);
         let mut backup = Vec::new();
         for name in ["a", "b", "c", "d"] {
             let (name, _) = site.machine(name, json!({})).await;
@@ -58,7 +64,8 @@ async fn a_fleet_outlasts_the_wait_for_its_claims_and_their_former_owners() {
             backup.push(with(site.get_claim(&name).await, owned));
         }
         drop(joiner);
-        let (ids, ownerless) = (site.instance_ids(), json!({"metadata": {"ownerReferences": null}}));
+        let (ids, ownerless) =
+            (site.instance_ids(), json!({"metadata": {"ownerReferences": null}}));
         for claim in &backup {
             site.patch("nodes", name(claim), &ownerless).await;
             site.purge(claims, name(claim)).await;
@@ -128,7 +135,7 @@ async fn a_claim_that_karpenter_launched_is_restored_only_in_its_own_cluster() {
     simulate_both_versions(async |site| {
         let (claims, joiner) = (site.version.claims, site.start().await);
         let pool = site.get(site.version.pools, &site.tag).await;
-        let former = json!({"apiVersion": pool["apiVersion"], "kind": pool["kind"], "name": site.tag, "uid": "former"});
+        let former = former_owner(&pool);
         let mut machines = Vec::new();
         for name in ["plain", "owned", "copied"] {
             machines.push(site.machine(name, json!({})).await);

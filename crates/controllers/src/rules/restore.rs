@@ -93,7 +93,10 @@ pub(crate) fn reattach(view: &View, claim: &mut Claim) {
 /// The claim that takes over the machine of a restored one that Kubernetes has deleted. A deletion
 /// cannot be undone. The name is always the same, so that a repeated create makes no second one.
 pub(crate) fn successor(view: &View, deleted: &Claim, cluster_id: &str) -> Option<Claim> {
-    let deleted = &mut Some(deleted).filter(|it| !it.has_reached(Stage::Launched))?.clone();
+    if deleted.has_reached(Stage::Launched) {
+        return None;
+    }
+    let deleted = &mut deleted.clone();
     recall_instance(deleted, cluster_id);
     former_pool(view, deleted)?;
     let mut meta = Meta::named(format!("{:.240}-{:.5}", deleted.meta.name, deleted.meta.uid));

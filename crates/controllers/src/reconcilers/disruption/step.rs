@@ -278,6 +278,9 @@ impl<'a> Progress<'a> {
     /// Checks that the command's reason still holds for `claim`, and that nothing protects it.
     fn may_go(&self, claim: &Claim, node: &Node) -> Step {
         let (Snapshot { view, settings, .. }, reason) = (self.at, self.command.reason);
+        // The notice may have gone since this reconcile found the reasons.
+        let is_withdrawn = reason == DisruptionReason::Interrupted
+            && Notice::in_force(view, claim, self.at.now).is_none();
         match (reason, claim.pool_key().and_then(|key| view.pool(&key))) {
             (DisruptionReason::Underutilized, Some(pool)) if delay(pool, settings).is_some() => {}
             (DisruptionReason::Underutilized, _) => {
@@ -287,13 +290,8 @@ impl<'a> Progress<'a> {
             (DisruptionReason::OverLimit, Some(pool))
                 if limits::is_surplus(view, pool, claim, |_| false) => {}
             (DisruptionReason::Drifted, _) if self.seen.is_drift_unknown => {}
-            // The notice may have been withdrawn since this reconcile began.
-            (DisruptionReason::Interrupted, _)
-                if Notice::in_force(view, claim, self.at.now).is_none() =>
-            {
-                return self.keep(format!("it no longer counts as {reason:?}"));
-            }
             _ if reason != DisruptionReason::OverLimit
+                && !is_withdrawn
                 && self.seen.reasons.iter().any(|(due, _)| *due == reason) => {}
             _ => return self.keep(format!("it no longer counts as {reason:?}")),
         }
