@@ -48,19 +48,19 @@ impl Disruptor<'_> {
             outcome => outcome?,
         }
         let decision = self.check(&update.claim).await;
-        let ClaimState { claim, reasons, is_drift_unknown, .. } = decision.wanted;
+        let ClaimState { claim, reasons, .. } = decision.wanted;
         update.claim = claim;
         update.requeue.merge(decision.requeue);
         if reasons.is_empty() {
             self.due.lock().remove(&key);
         } else {
-            self.due.lock().insert(key.clone(), reasons.clone());
+            self.due.lock().insert(key.clone(), reasons);
             self.passes.after(PASS, BATCH_DELAY);
         }
         if !self.context.settings.dry_run {
             update.save().await?;
             let failed = self.memory.lock().get(&key).and_then(|it| it.failed_replacement.clone());
-            let seen = step::Observed { reasons, is_drift_unknown, failed, ..Default::default() };
+            let seen = step::Observed { failed, ..Default::default() };
             update.requeue.merge(engine.run(&key, seen).await?);
         }
         Ok(update.requeue)

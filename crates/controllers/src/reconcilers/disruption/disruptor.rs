@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+use cluster_state::View;
 use futures::channel::oneshot;
 use jiff::Timestamp;
 use lifecycle_api::{ApiVersion, Claim, Key, Stage, keys};
@@ -18,7 +19,7 @@ use super::{
 use crate::{
     Error, clock,
     hash::{HashMap, HashSet},
-    runtime::{Backoff, ClaimUpdate, Cloud, Context, Decision, Event, Trigger},
+    runtime::{Backoff, ClaimUpdate, Cloud, Context, Decision, Event, Snapshot, Trigger},
 };
 
 /// The one key in the queue of passes.
@@ -35,9 +36,11 @@ pub(super) struct Memory {
     pub(super) last_brief_pod: Option<Timestamp>,
     pub(super) failed_replacement: Option<Arc<Claim>>,
     answers: ProviderAnswers,
-    /// The generation of the node class that `answers` are for, and whether the claim was initialized.
-    answers_for: (Option<i64>, bool),
+    answers_for: AnswersFor,
 }
+
+/// The generation of the node class that answers are for, and whether the claim was initialized.
+type AnswersFor = (Option<i64>, bool);
 
 /// The moves that a search has found, and where the pass replies with the IDs of those that it began.
 pub(super) type Proposal = (Vec<Command>, oneshot::Sender<BTreeSet<String>>);
@@ -149,18 +152,33 @@ impl<'a> Disruptor<'a> {
         self.delete(update, reason).await
     }
 
+    fn answers_for(&self, view: &View, claim: &Claim) -> AnswersFor {
+        let class = self.cloud.info.launch_context_of(view, claim).class;
+        (class.map(|it| it.meta.generation), claim.has_reached(Stage::Initialized))
+    }
+
+    /// The claim's last pod events, and those of the provider's answers that still apply to it.
+    pub(super) fn remembered(&self, view: &View, claim: &Claim) -> conditions::Observed {
+        let (key, answers_for) = (claim.key(), self.answers_for(view, claim));
+        let call_backoff = self.failing_checks.wait(&key);
+        let memory = self.memory.lock();
+        let memory = memory.get(&key);
+        let current = memory.filter(|it| it.answers_for == answers_for);
+        conditions::Observed {
+            last_pod_event: memory.and_then(|it| it.last_pod_event),
+            last_brief_pod: memory.and_then(|it| it.last_brief_pod),
+            answers: current.map(|it| it.answers.clone()).unwrap_or_default(),
+            call_backoff,
+        }
+    }
+
     /// Finds out whether the claim is empty, expired or drifted, and asks the provider if it must.
     pub(super) async fn check(&self, claim: &Claim) -> Decision<conditions::Action, ClaimState> {
         let (context, cloud, key) = (self.context, &self.cloud, claim.key());
-        let launch = cloud.info.launch_context_of(&context.cluster.view(), claim);
-        let generation = launch.class.as_ref().map(|class| class.meta.generation);
-        let answers_for = (generation, claim.has_reached(Stage::Initialized));
-        let remembered = |it: &Memory| (it.answers_for == answers_for).then(|| it.answers.clone());
-        let mut seen = conditions::Observed {
-            answers: self.memory.lock().get(&key).and_then(remembered).unwrap_or_default(),
-            call_backoff: self.failing_checks.wait(&key),
-            ..Default::default()
-        };
+        let (launch, answers_for, mut seen) = context.snapshot(|Snapshot { view, .. }| {
+            let launch = cloud.info.launch_context_of(view, claim);
+            (launch, self.answers_for(view, claim), self.remembered(view, claim))
+        });
         let decision = loop {
             let decision = context.decide(|at| {
                 let events =

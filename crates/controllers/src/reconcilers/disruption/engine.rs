@@ -53,7 +53,9 @@ impl<'a> Engine<'a> {
             let found = context.snapshot(|at| {
                 let command = Command::of(at, &claim)?;
                 let decision = self.leads(at, key, &command, &seen);
-                Some((decision.then(|| step::decide(at, &command, &seen)), command))
+                seen.own = self.disruptor.remembered(at.view, &claim);
+                let cloud = &self.disruptor.cloud.info;
+                Some((decision.then(|| step::decide(at, cloud, &command, &seen)), command))
             });
             let (action, command) = match found {
                 // This also clears what Karpenter leaves when it stops in the middle of a disruption.

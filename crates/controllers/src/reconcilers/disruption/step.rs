@@ -7,7 +7,7 @@ use lifecycle_api::{Claim, Disruption, DisruptionReason, Key, Node, Pod, Pool, S
 
 use super::{
     command::Command,
-    conditions::{ClaimState, DisruptionReasons},
+    conditions::{self, ClaimState},
     drift,
     fit::{Fit, has_arrivals, misfit},
     forceful,
@@ -26,7 +26,7 @@ use crate::{
         pause::Failure,
         replacement::{goes_regardless, replacements_of},
     },
-    runtime::{Decision, Snapshot, stored_time_left, time_left},
+    runtime::{CloudInfo, Decision, Snapshot, stored_time_left, time_left},
     supply::Supply,
 };
 
@@ -39,9 +39,8 @@ const RECHECK_PRICE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(super) struct Observed {
-    /// Why the claim that is being reconciled should go now.
-    pub(super) reasons: DisruptionReasons,
-    pub(super) is_drift_unknown: bool,
+    /// What is known of the claim that is being reconciled, besides the cache.
+    pub(super) own: conditions::Observed,
     /// The last copy of a replacement that got `joiner/failure`. It may be gone by now.
     pub(super) failed: Option<Arc<Claim>>,
     pub(super) has_listed_claims: bool,
@@ -67,6 +66,7 @@ pub(super) enum Action {
     Taint,
     /// Also brings the replacements and their Nodes up to date in the cache.
     ReadFresh,
+    /// Asks the provider about the claim, unless its last answers are recent.
     Check(Arc<Claim>),
     ReadPrices,
     Simulate,
@@ -99,12 +99,19 @@ fn undo<T>(scope: BackoffScope, why: String, discard: Vec<Arc<Claim>>) -> Step<T
     ControlFlow::Break(Stop::Undo(Undo { scope, why, discard, pools: BTreeSet::new() }))
 }
 
-pub(super) fn decide(at: Snapshot<'_>, command: &Command, seen: &Observed) -> Decision<Action> {
+pub(super) fn decide(
+    at: Snapshot<'_>,
+    cloud: &CloudInfo,
+    command: &Command,
+    seen: &Observed,
+) -> Decision<Action> {
     Decision::new((), |decision| {
         let claim = command.live().next_back()?;
         let (disruption, replacements) = (claim.disruption()?, command.replacements());
         let pool = claim.pool_key().and_then(|key| at.view.pool(&key)).map(|it| &**it);
-        let progress = Progress { at, command, claim, pool, disruption, replacements, seen };
+        // A reason may end at any step, so each step finds them afresh.
+        let state = conditions::decide(at, cloud, claim, &seen.own);
+        let progress = Progress { at, command, claim, pool, disruption, replacements, state, seen };
         match progress.steps().break_value() {
             Some(Stop::Undo(undo)) => Some(Action::Undo(undo.completed(at, command))),
             _ if !seen.has_tainted && seen.error.is_none() && progress.is_whole() => {
@@ -130,10 +137,12 @@ struct Progress<'a> {
     at: Snapshot<'a>,
     command: &'a Command,
     /// The command's last claim, with its pool and its disruption.
-    claim: &'a Claim,
+    claim: &'a Arc<Claim>,
     pool: Option<&'a Pool>,
     disruption: Disruption,
     replacements: BTreeSet<Key>,
+    /// Why the last claim should go now.
+    state: Decision<conditions::Action, ClaimState>,
     seen: &'a Observed,
 }
 
@@ -168,7 +177,7 @@ impl<'a> Progress<'a> {
 
         // The rest is checked against the API server, now that the taints keep new pods away.
         self.each_node(|claim, _| self.is_unchanged(claim))?;
-        if command.reason == DisruptionReason::Drifted && seen.is_drift_unknown {
+        if command.reason == DisruptionReason::Drifted && self.state.wanted.is_drift_unknown {
             return self.wait("the provider cannot say whether it is still drifted".into());
         }
         if let Some(pool) = deletes_first {
@@ -278,9 +287,7 @@ impl<'a> Progress<'a> {
     /// Checks that the command's reason still holds for `claim`, and that nothing protects it.
     fn may_go(&self, claim: &Claim, node: &Node) -> Step {
         let (Snapshot { view, settings, .. }, reason) = (self.at, self.command.reason);
-        // The notice may have gone since this reconcile found the reasons.
-        let is_withdrawn = reason == DisruptionReason::Interrupted
-            && Notice::in_force(view, claim, self.at.now).is_none();
+        let ClaimState { reasons, is_drift_unknown, .. } = &self.state.wanted;
         match (reason, claim.pool_key().and_then(|key| view.pool(&key))) {
             (DisruptionReason::Underutilized, Some(pool)) if delay(pool, settings).is_some() => {}
             (DisruptionReason::Underutilized, _) => {
@@ -289,10 +296,12 @@ impl<'a> Progress<'a> {
             }
             (DisruptionReason::OverLimit, Some(pool))
                 if limits::is_surplus(view, pool, claim, |_| false) => {}
-            (DisruptionReason::Drifted, _) if self.seen.is_drift_unknown => {}
+            (DisruptionReason::Drifted, _) if self.state.action.is_some() => {
+                return perform(Action::Check(self.claim.clone()));
+            }
+            (DisruptionReason::Drifted, _) if *is_drift_unknown => {}
             _ if reason != DisruptionReason::OverLimit
-                && !is_withdrawn
-                && self.seen.reasons.iter().any(|(due, _)| *due == reason) => {}
+                && reasons.iter().any(|(due, _)| *due == reason) => {}
             _ => return self.keep(format!("it no longer counts as {reason:?}")),
         }
         let pods = view.pods_on(&node.meta.name);

@@ -197,7 +197,7 @@ fn outcome(fixture: &Fixture) -> String {
     let command = fixture.snapshot(|at| Command::of(at, &fixture.claim("a"))).unwrap();
     let mut seen = Observed::default();
     loop {
-        match fixture.snapshot(|at| step::decide(at, &command, &seen).action) {
+        match fixture.snapshot(|at| step::decide(at, &cloud(), &command, &seen).action) {
             None => return "wait".into(),
             Some(Action::ListClaims) => seen.has_listed_claims = true,
             Some(Action::Taint) => seen.has_tainted = true,
@@ -394,7 +394,7 @@ fn a_move_does_not_wait_once_it_has_recorded_that_its_deletes_begin() {
     fixture.put(claim_at(Stage::Registered, &new, json!({})));
     let seen = Observed { has_tainted: true, has_recorded: true, ..Default::default() };
     let action = fixture.snapshot(|at| {
-        step::decide(at, &Command::of(at, &fixture.claim("a")).unwrap(), &seen).action
+        step::decide(at, &cloud(), &Command::of(at, &fixture.claim("a")).unwrap(), &seen).action
     });
     assert!(matches!(action, Some(Action::Delete)));
 }

@@ -28,7 +28,7 @@ pub(super) enum Provider {
 
 use Provider::*;
 
-fn check(fixture: &Fixture, claim: &Claim, provider: Provider) -> conditions::ClaimState {
+fn answers(claim: &Claim, provider: Provider) -> conditions::Observed {
     let (name, mut seen) = (&*claim.meta.name, conditions::Observed::default());
     if matches!(provider, FailsFor(it) if it == name) {
         seen.call_backoff = Some(std::time::Duration::from_secs(1));
@@ -37,31 +37,46 @@ fn check(fixture: &Fixture, claim: &Claim, provider: Provider) -> conditions::Cl
             || name == "old" && provider != NoLongerDrifts;
         seen.answers.drift = Some((NOW, is_drifted.then(|| "ImageDrifted".into())));
     }
+    seen
+}
+
+fn check(fixture: &Fixture, claim: &Claim, provider: Provider) -> conditions::ClaimState {
+    let seen = answers(claim, provider);
     let decision = fixture.snapshot(|at| conditions::decide(at, &cloud(), claim, &seen));
     assert!(decision.action.is_none());
     decision.wanted
 }
 
-/// Performs every read that the decision asks for, and describes how it ends.
-fn outcome(objects: Vec<Value>, provider: Provider, mut seen: Observed) -> String {
+fn outcome(objects: Vec<Value>, provider: Provider, seen: Observed) -> String {
+    outcome_with_edits(objects, provider, seen, vec![])
+}
+
+/// Performs every read that the decision asks for, and describes how it ends. The cache gets
+/// `edits` while the Node is read afresh.
+fn outcome_with_edits(
+    objects: Vec<Value>,
+    provider: Provider,
+    mut seen: Observed,
+    mut edits: Vec<Value>,
+) -> String {
     let fixture =
         Fixture::new([pool("default", none()), node("old", none()), pod("web", "old", none())]);
     objects.into_iter().for_each(|it| fixture.put(it));
     let claim = fixture.claim("old");
-    let state = check(&fixture, &claim, provider);
-    (seen.reasons, seen.is_drift_unknown) = (state.reasons, state.is_drift_unknown);
-    let Some(command) = fixture.snapshot(|at| Command::of(at, &claim)) else {
-        return "restore".into();
-    };
     loop {
-        match fixture.snapshot(|at| step::decide(at, &command, &seen).action) {
+        let Some(command) = fixture.snapshot(|at| Command::of(at, &fixture.claim("old"))) else {
+            return "restore".into();
+        };
+        match fixture.snapshot(|at| step::decide(at, &cloud(), &command, &seen).action) {
             None => return "wait".into(),
             Some(Action::Taint) => seen.has_tainted = true,
             Some(Action::ReadFresh) => {
                 assert!(seen.has_tainted);
+                edits.drain(..).for_each(|it| fixture.put(it));
                 let pods = fixture.cluster.view().pods_on("old").cloned().collect();
                 seen.fresh.insert(claim.key(), Fresh { node: fixture.node("old"), pods });
             }
+            Some(Action::Check(it)) if it.key() == claim.key() => seen.own = answers(&it, provider),
             Some(Action::Check(new)) => {
                 drop(seen.checked.insert(new.key(), check(&fixture, &new, provider)))
             }
@@ -171,18 +186,30 @@ fn a_replacement_waits_for_its_answer_and_its_claims_until_their_timeouts() {
 }
 
 #[test]
-fn a_notice_that_is_withdrawn_during_the_last_checks_keeps_the_node() {
-    use lifecycle_api::DisruptionReason::Interrupted;
-    let stored = json!({"reason": "Interrupted", "since": ago(30), "answer": {}});
-    for (notice, is_undone) in [(notice(30, 600), false), (none(), true)] {
-        let old = with(annotated(keys::DISRUPTION, &stored), notice);
-        let fixture =
-            Fixture::new([pool("default", none())].into_iter().chain(machine("old", old, none())));
-        let seen = Observed { reasons: vec![(Interrupted, ago(30))], ..Default::default() };
-        let claim = fixture.claim("old");
-        let action =
-            fixture.snapshot(|at| step::decide(at, &Command::of(at, &claim)?, &seen).action);
-        assert_eq!(matches!(action, Some(Action::Undo(_))), is_undone);
+fn a_reason_that_ends_during_the_last_checks_keeps_the_node() {
+    let old = |reason, patch| {
+        let stored = json!({"reason": reason, "since": ago(30), "answer": {}});
+        claim_at(Stage::Initialized, "old", with(annotated(keys::DISRUPTION, stored), patch))
+    };
+    let usual = || pool("default", none());
+    let emptying = pool("default", json!({"spec": {"disruption": {"consolidateAfter": "1s"}}}));
+    let requirements = json!([{"key": "team", "operator": "Exists"}]);
+    let strict =
+        pool("default", json!({"spec": {"template": {"spec": {"requirements": requirements}}}}));
+    let graceful = pool("default", annotated(keys::EXPIRY, "graceful"));
+    let life = |life| with(created(60), json!({"spec": {"expireAfter": life}}));
+    let finished = pod("web", "old", json!({"status": {"phase": "Succeeded"}}));
+    for (reason, patch, pool, edit) in [
+        ("Interrupted", notice(30, 600), usual(), old("Interrupted", none())),
+        ("Empty", annotated(keys::EMPTY_SINCE, ago(60)), emptying, usual()),
+        ("Drifted", none(), strict, usual()),
+        ("Expired", life("50s"), graceful, old("Expired", life("Never"))),
+    ] {
+        let objects = vec![old(reason, patch), pool, finished.clone()];
+        let after =
+            |edits| outcome_with_edits(objects.clone(), NoLongerDrifts, Observed::default(), edits);
+        assert_eq!(after(vec![]), "delete", "{reason}");
+        assert_eq!(after(vec![edit]), format!("Nothing [] it no longer counts as {reason}"));
     }
 }
 
