@@ -1,41 +1,33 @@
 //! Decides the next step of a command: wait, delete all its claims, or undo all of it.
 
+mod replacements;
+mod room;
+
 use std::{collections::BTreeSet, ops::ControlFlow, sync::Arc, time::Duration};
 
-use jiff::Timestamp;
-use lifecycle_api::{Claim, Disruption, DisruptionReason, Key, Node, Pod, Pool, Stage, keys};
+use lifecycle_api::{Claim, Disruption, DisruptionReason, Key, Node, Pod, Pool};
 
 use super::{
     command::Command,
     conditions::{self, ClaimState},
-    drift,
-    fit::{Fit, has_arrivals, misfit},
-    forceful,
+    fit::Fit,
     undo::{BackoffScope, Undo},
 };
 use crate::{
     hash::{HashMap, HashSet},
     rules::{
         blockers, budget,
-        consolidation::{delay, min_saving},
-        delete_first,
-        generations::is_edited,
-        has_workload,
-        interruption::Notice,
-        limits, only_node,
+        consolidation::delay,
+        delete_first, limits, only_node,
         pause::Failure,
         replacement::{goes_regardless, replacements_of},
     },
-    runtime::{CloudInfo, Decision, Snapshot, stored_time_left, time_left},
+    runtime::{CloudInfo, Decision, Snapshot, time_left},
     supply::Supply,
 };
 
 /// Provisioning answers within one batch, so no answer after this long means that it is not running.
 const ANSWER_TIMEOUT: Duration = Duration::from_mins(2);
-/// How often provisioning is asked again. The limit ends a disagreement between the two simulations.
-const MAX_RETRIES: u8 = 3;
-/// No watch reports a price that was missing.
-const RECHECK_PRICE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(super) struct Observed {
@@ -364,231 +356,4 @@ impl<'a> Progress<'a> {
             },
         }
     }
-
-    fn replacements_ready(&self) -> Step {
-        for key in &self.replacements {
-            let failed = self.seen.failed.as_ref().filter(|it| it.key() == *key);
-            match (self.at.view.claim(key), failed) {
-                (Some(it), _) if !it.meta.is_deleting() => {}
-                (Some(it), _) | (_, Some(it)) => return self.blame(it, has_ended(it)),
-                // The cache may not show it yet.
-                _ if self.seen.fresh.is_empty() => return NEXT_STEP,
-                _ => {
-                    let why = format!("its replacement {key} is gone");
-                    let planned = self.command.planned_claims().filter(|it| it.key() == *key);
-                    let step = undo(BackoffScope::Pool(Failure::ReplacementFailed), why, vec![]);
-                    return self.blame_pools(planned.map(|it| it.pool_key()), step);
-                }
-            }
-        }
-        self.claims(&self.replacements).try_for_each(|it| self.blame(it, self.is_ready(it)))
-    }
-
-    fn is_ready(&self, new: &Claim) -> Step {
-        let state = match new.provider_id() {
-            // Until it is read afresh, the Node may be older than the claim's conditions.
-            _ if new.has_reached(Stage::Initialized) && self.seen.fresh.is_empty() => {
-                return NEXT_STEP;
-            }
-            _ if new.has_reached(Stage::Initialized) => {
-                if only_node(self.at.view, new).is_some_and(|node| node.is_ready()) {
-                    return NEXT_STEP;
-                }
-                "is not Ready".into()
-            }
-            Some(id) if !new.has_reached(Stage::Registered) => format!("({id}) is not registered"),
-            _ => "is not initialized".to_owned(),
-        };
-        self.wait(format!("its replacement {} {state}", new.key()))
-    }
-
-    /// Whether `claim` was created after this command began, and so may have been bought for it.
-    fn is_new(&self, claim: &Claim) -> bool {
-        let is_later = |at: Timestamp| stored_time_left(at, Duration::ZERO, self.disruption.since);
-        claim.meta.created.and_then(is_later).is_some()
-    }
-
-    /// Whether deleting `new` takes a node from no pod.
-    fn may_discard(&self, new: &Claim) -> bool {
-        let Snapshot { view, scope, .. } = self.at;
-        let mut draining = view.claims().filter(|it| it.meta.is_deleting());
-        self.is_new(new)
-            && scope.owns_claim(view, new)
-            && !has_workload(view, new)
-            && !draining.any(|old| replacements_of(old).contains(&new.key()))
-    }
-
-    /// A replacement that would itself be replaced starts a roll that never ends.
-    fn would_stay(&self, new: &Arc<Claim>) -> Step {
-        let (Snapshot { view, scope, .. }, key) = (self.at, new.key());
-        if !scope.owns_claim(view, new) {
-            return NEXT_STEP;
-        }
-        if let Some(notice) = Notice::of(new) {
-            let why = format!("its replacement {key} cannot stay: {notice}");
-            return undo(BackoffScope::Pool(Failure::ReplacementFailed), why, vec![]);
-        }
-        let Some(state) = self.seen.checked.get(&key) else {
-            return perform(Action::Check(new.clone()));
-        };
-        let is_expired = forceful::expiry(view, new)
-            .is_some_and(|(created, life)| time_left(created, life, self.at.now).is_none())
-            || state.reasons.iter().any(|(reason, _)| *reason == DisruptionReason::Expired);
-        let (failure, how) = match state.drift.as_deref() {
-            _ if is_expired => (Failure::ReplacementExpired, "has already expired".into()),
-            Some(reason @ drift::BY_HASH) => {
-                (Failure::ReplacementOutdated, format!("is itself drifted ({reason})"))
-            }
-            Some(reason) => (Failure::ReplacementDrifted, format!("is itself drifted ({reason})")),
-            None if state.is_drift_unknown => {
-                return self.wait(format!("its replacement {key} cannot be checked for drift"));
-            }
-            None => return NEXT_STEP,
-        };
-        // A claim that was asked for before the last edit says nothing about the next one.
-        let then = self.pool.zip(self.disruption.generations);
-        let scope = match () {
-            () if then.is_some_and(|(pool, it)| is_edited(view, pool, it)) => BackoffScope::Nothing,
-            () if !self.is_new(new) => BackoffScope::Pool(Failure::ReplacementOutdated),
-            () => BackoffScope::Pool(failure),
-        };
-        let discard = Vec::from_iter(self.may_discard(new).then(|| new.clone()));
-        undo(scope, format!("its replacement {key} {how}"), discard)
-    }
-
-    /// Prices may have changed, and a cloud may launch another offering than it was asked for. Half
-    /// the usual saving is enough, because the replacements have been bought already.
-    fn saves(&self) -> Step {
-        let Snapshot { view, settings, .. } = self.at;
-        let Some(supply) = &self.seen.prices else { return perform(Action::ReadPrices) };
-        let priced = |claim: &Claim| {
-            let found = claim.pool_key().and_then(|key| {
-                let share = min_saving(view.pool(&key)?, settings).unwrap_or(settings.min_saving);
-                Some((supply.price_of(claim)?, share))
-            });
-            match found {
-                Some(found) => ControlFlow::Continue(found),
-                None if self.time_left(settings.replacement_timeout).is_some() => {
-                    ControlFlow::Break(Stop::Wait(RECHECK_PRICE))
-                }
-                None => self.wait(format!("the price of {} is not known", claim.meta.name)),
-            }
-        };
-        let planned: Vec<_> = self.command.planned_claims().map(|it| it.key()).collect();
-        if planned.is_empty() {
-            return NEXT_STEP;
-        }
-        let (mut before, mut most, mut after) = (0.0, 0.0, 0.0);
-        for claim in self.command.live() {
-            let (price, share) = priced(claim)?;
-            (before, most) = (before + price, most + price * (1.0 - share / 2.0));
-        }
-        for claim in self.claims(&planned) {
-            after += priced(claim)?.0;
-        }
-        if after <= most && after < before {
-            return NEXT_STEP;
-        }
-        self.keep(format!(
-            "its replacements cost {after:.4} per hour, against {before:.4} for its nodes"
-        ))
-    }
-
-    /// The plan was made with the catalogue, but a real Node may be smaller, or tainted.
-    fn pods_fit(&self) -> Step {
-        let is_static = self.pool.is_some_and(|pool| pool.replicas.is_some());
-        // An answer that names no claim is checked too, because it may have come only after the
-        // node that was bought for these pods had initialized.
-        if self.command.reason.only_removes() || is_static {
-            return NEXT_STEP;
-        }
-        let Some(fit) = &self.seen.fit else { return perform(Action::Simulate) };
-        let old = self.command.live().filter(|it| !goes_regardless(it));
-        let short: Vec<_> = old.filter_map(|it| Some((it, fit.unplaced.get(&it.key())?))).collect();
-        if let Some((old, pod)) = short.first() {
-            return self.lacks_room(fit, old, pod, short.iter().map(|(claim, _)| *claim));
-        }
-        // Provisioning may have bought another node for the pods since it answered.
-        self.claims(&fit.hosts_of(self.command)).try_for_each(|host| {
-            let is_new = self.is_new(host);
-            if is_new || !host.has_reached(Stage::Initialized) {
-                self.blame(host, self.is_ready(host))?;
-            }
-            if is_new { self.blame(host, self.would_stay(host)) } else { NEXT_STEP }
-        })
-    }
-
-    /// `pod` of the claim `old` fits nowhere. `short` has all the claims with such a pod.
-    fn lacks_room<'c>(
-        &self,
-        fit: &Fit,
-        old: &Claim,
-        pod: &Pod,
-        short: impl Iterator<Item = &'c Arc<Claim>>,
-    ) -> Step {
-        let (view, command) = (self.at.view, self.command);
-        let idle: Vec<_> =
-            self.claims(&self.replacements).filter(|it| !has_workload(view, it)).collect();
-        let mut unused = idle.iter().filter(|it| !fit.used.contains(&it.key())).peekable();
-        let misfit_of = |new: &Claim| misfit(pod, new, only_node(view, new)?);
-        let flawed = idle.iter().find(|it| misfit_of(it).is_some());
-        let is_taken = flawed.is_none()
-            && unused.peek().is_none()
-            && has_arrivals(view, command, self.disruption.since);
-        let lost = format!("pod {} no longer fits on another node", pod.path());
-        match flawed.or(idle.first()) {
-            // To buy a node now would cost more than to search again.
-            _ if is_taken && command.is_move() && self.replacements.is_empty() => {
-                undo(BackoffScope::Nothing, lost, vec![])
-            }
-            _ if is_taken => self.blame(old, ask_again(short, pod)),
-            Some(_) if command.is_move() => self.blame_planned(self.keep(lost)),
-            None if command.is_move() => self.blame(old, self.keep(lost)),
-            None => ask_again(short, pod),
-            Some(first) => {
-                let cause =
-                    misfit_of(first).map(|cause| format!(", which {cause}")).unwrap_or_default();
-                let (pod, new) = (pod.path(), first.key());
-                let why = format!("pod {pod} does not fit on its replacement {new}{cause}");
-                let discard = unused.filter(|it| self.may_discard(it)).map(|it| Arc::clone(it));
-                undo(BackoffScope::Pool(Failure::ReplacementUnsuitable), why, discard.collect())
-            }
-        }
-    }
-}
-
-/// The scheduler does not know of planned room, and gives it to new pods. Provisioning then buys
-/// another node, which an undo would leave unused.
-fn ask_again<'a>(claims: impl Iterator<Item = &'a Arc<Claim>>, pod: &Pod) -> Step {
-    let mut requests = Vec::new();
-    for (claim, mut again) in claims.filter_map(|it| Some((it, it.disruption()?))) {
-        let retries = again.retries.unwrap_or(0);
-        if retries >= MAX_RETRIES {
-            let why = format!("other pods have taken the room for pod {}", pod.path());
-            return undo(BackoffScope::Claim, why, vec![]);
-        }
-        (again.planned, again.retries) = (None, Some(retries + 1));
-        requests.push((claim.clone(), again));
-    }
-    perform(Action::AskAgain(requests))
-}
-
-/// Undoes the command, because someone has deleted the replacement `new`.
-fn has_ended(new: &Claim) -> Step {
-    let cause = new.meta.annotations.get(keys::FAILURE);
-    let mut why = match cause {
-        Some(cause) => format!("its replacement {} failed ({cause})", new.key()),
-        None => format!("its replacement {} was deleted", new.key()),
-    };
-    // A claim that launch has refused at once still has its first, empty condition.
-    let launch = new.stage(Stage::Launched).filter(|it| !it.is_true());
-    let launch = launch.filter(|it| it.reason.as_deref() != Some("AwaitingReconciliation"));
-    if let Some(id) = new.provider_id().filter(|_| !new.has_reached(Stage::Registered)) {
-        why += &format!(": the machine {id} never registered");
-    } else if let Some(message) = launch.and_then(|it| it.message.as_deref()) {
-        why += &format!(": {message}");
-    }
-    let is_expired = cause == Some(forceful::EXPIRED);
-    let failure = if is_expired { Failure::ReplacementExpired } else { Failure::ReplacementFailed };
-    undo(BackoffScope::Pool(failure), why, vec![])
 }
