@@ -229,6 +229,7 @@ impl Builder {
             rivals: Default::default(),
             cluster,
             record_locks: Arc::default(),
+            resumed: Arc::default(),
             kinds,
         };
         Ok(Operator {

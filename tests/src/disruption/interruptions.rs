@@ -68,3 +68,38 @@ async fn a_node_is_drained_by_its_deadline_though_its_replacement_never_comes() 
     })
     .await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_deadline_that_is_put_off_while_joiner_is_down_forces_nothing() {
+    for is_draining in [false, true] {
+        simulate_both_versions(async |site| {
+            site.describe_cloud(|info| info.reports_interruptions = true);
+            site.cloud.set_delay(Method::Interruptions, Duration::from_secs(1));
+            let joiner = site.start_all().await;
+            let (old, pod) = busy_machine(&site, "old", json!({})).await;
+            site.budget("all", json!({"app": pod})).await;
+            let (id, claims) = (site.launched(&old).await, site.version.claims);
+            if is_draining {
+                site.delete(claims, &old).await;
+            }
+            let announce = async |deadline: jiff::Timestamp| {
+                let notice = Interruption::new(&id, InterruptionKind::Maintenance, deadline);
+                site.cloud.set_interruptions(vec![notice]);
+                let is_stored = |claim: &Value| {
+                    let stored = &claim["metadata"]["annotations"]["joiner/interruption"];
+                    stored.as_str().is_some_and(|it| it.contains(&deadline.to_string()))
+                };
+                site.wait_for(claims, &old, "to have the deadline", is_stored).await
+            };
+            announce(now() + Duration::from_mins(30)).await;
+            drop(joiner);
+            tokio::time::sleep(Duration::from_mins(30)).await;
+
+            let later = now() + Duration::from_hours(20);
+            let (claim, _joiner) = tokio::join!(biased; announce(later), site.start_all());
+            assert_eq!(is_deleting(&claim), is_draining);
+            assert!(!is_deleting(&site.get("pods", &pod).await));
+        })
+        .await;
+    }
+}

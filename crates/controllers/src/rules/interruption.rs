@@ -12,7 +12,10 @@ use lifecycle_api::{Claim, Node, OfferingId, keys};
 use serde::{Deserialize, Serialize};
 
 use super::pods_of;
-use crate::{runtime::age, store::Record};
+use crate::{
+    runtime::{age, time_left},
+    store::Record,
+};
 
 /// From this long before the deadline, no budget and no protection holds up the replacement.
 const IMMINENT: Duration = Duration::from_hours(1);
@@ -25,6 +28,8 @@ const LONG_DRAIN: Duration = Duration::from_mins(15);
 
 /// Longer than Kubernetes takes to notice that a machine has stopped.
 const OUTLIVED_AFTER: Duration = Duration::from_mins(2);
+/// How long the first poll after an outage may take. It is well within [`DRAIN_MARGIN`].
+const FIRST_POLL: Duration = Duration::from_secs(5);
 
 pub(crate) const NOTICE: Record<Notice> = Record::new(keys::INTERRUPTION);
 
@@ -100,6 +105,17 @@ impl fmt::Display for Notice {
 
 pub(crate) fn is_imminent(claim: &Claim, now: Timestamp) -> bool {
     Notice::of(claim).is_some_and(|it| is_near(it.deadline, now))
+}
+
+/// How long the claim is left alone for a poll to confirm its notice, which may have been withdrawn
+/// or put off before Joiner `resumed`.
+pub(crate) fn until_confirmed(
+    claim: &Claim,
+    resumed: Timestamp,
+    now: Timestamp,
+) -> Option<Duration> {
+    Notice::of(claim).filter(|it| !it.is_delivered && it.since < resumed)?;
+    time_left(resumed, FIRST_POLL, now).filter(|left| *left <= FIRST_POLL)
 }
 
 /// The cloud's deadline for the claim's drain, once it is near.

@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, convert::Infallible, sync::Arc};
 
 use cloudprovider::RegistrationHook;
 use cluster_state::{Cluster, Kind, Object, Watches};
+use jiff::Timestamp;
 use lifecycle_api::{ApiVersion, Claim, Key};
 use parking_lot::Mutex;
 
@@ -24,6 +25,8 @@ pub(crate) struct Context {
     pub(crate) catalogues: Arc<Catalogues>,
     /// The kinds that its controllers read, whether or not their CRDs are installed.
     pub(crate) kinds: Vec<Kind>,
+    /// When its controllers last began to reconcile, at their start or after the cache was stale.
+    pub(crate) resumed: Arc<Mutex<Timestamp>>,
     /// One lock for each pool whose records are being written, so that the writes arrive in order.
     pub(crate) record_locks: Arc<Mutex<HashMap<Key, Arc<tokio::sync::Mutex<()>>>>>,
 }
@@ -52,6 +55,10 @@ impl Context {
 
     pub(crate) async fn stale(&self) {
         self.cluster.stale_for(&self.kinds).await;
+    }
+
+    pub(crate) fn resumed(&self) -> Timestamp {
+        *self.resumed.lock()
     }
 
     /// Calls `read` with the cache and the time as they are now.

@@ -110,7 +110,7 @@ impl Context {
         let mut kinds: Vec<_> =
             controllers.iter().flat_map(|it| it.kinds(ApiVersion::ALL)).collect();
         kinds.extend(controllers.iter().any(|it| it.reads_claims()).then_some(Kind::NodeClass));
-        Self { kinds, api: self.api.with_own_limit(), ..self.clone() }
+        Self { kinds, resumed: Default::default(), api: self.api.with_own_limit(), ..self.clone() }
     }
 }
 

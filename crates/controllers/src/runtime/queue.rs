@@ -13,7 +13,7 @@ use lifecycle_core::text::one_line;
 use tokio::time::Instant;
 
 use super::{Backoff, Context, Requeue, metrics};
-use crate::{Error, hash::HashSet};
+use crate::{Error, clock, hash::HashSet};
 
 /// Timers cannot be cancelled, so long ones are cut to this and set again, to bound memory.
 const MAX_TIMER: Duration = Duration::from_mins(5);
@@ -69,8 +69,13 @@ impl<K: Eq + Hash + Clone + Display + Unpin> Queue<K> {
         let mut scheduler = std::pin::pin!(scheduler(requests));
         let (mut running, mut keys) = (FuturesUnordered::new(), DueKeys::new());
         let mut load = metrics::Load::new(name);
+        let mut was_synced = false;
         loop {
             let is_synced = context.is_synced();
+            if is_synced && !was_synced {
+                *context.resumed.lock() = clock::now();
+            }
+            was_synced = is_synced;
             while is_synced
                 && running.len() < workers
                 && let Some(key) = keys.start_next()

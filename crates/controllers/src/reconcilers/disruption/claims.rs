@@ -11,8 +11,8 @@ use super::{
     forceful, step,
 };
 use crate::{
-    Error,
-    rules::{only_node, template_metadata},
+    Error, clock,
+    rules::{interruption::until_confirmed, only_node, template_metadata},
     runtime::{ClaimUpdate, Event, Requeue, metrics},
 };
 
@@ -29,6 +29,9 @@ impl Disruptor<'_> {
             self.forget(&key);
         }
         let Some(stored) = stored else { return Ok(Requeue::Never) };
+        if let Some(left) = until_confirmed(&stored, self.context.resumed(), clock::now()) {
+            return Ok(Requeue::After(left));
+        }
         let update = &mut ClaimUpdate::new(self.context, stored);
         self.disrupt_by_force(update).await?;
         if update.is_deleted() {

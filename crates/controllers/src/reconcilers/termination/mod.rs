@@ -22,8 +22,8 @@ use self::{
     state::{Subject, Termination},
 };
 use crate::{
-    Controller, Error,
-    rules::restore,
+    Controller, Error, clock,
+    rules::{interruption::until_confirmed, restore},
     runtime::{Backoff, Cloud, Context, Event, Queue, Requeue, Snapshot, definition::*, run_all},
 };
 
@@ -180,7 +180,11 @@ impl Termination<'_> {
     async fn reconcile(&self, subject: Subject) -> Result<Requeue, Error> {
         match self.context.snapshot(|at| work(at, &subject, &self.cloud.info.cluster_id)) {
             Some(Work::TearDown(claim, nodes)) => {
-                Removal::reconcile(self, subject, claim, nodes).await
+                let (resumed, now) = (self.context.resumed(), clock::now());
+                match claim.as_ref().and_then(|it| until_confirmed(it, resumed, now)) {
+                    Some(left) => Ok(Requeue::After(left)),
+                    None => Removal::reconcile(self, subject, claim, nodes).await,
+                }
             }
             Some(Work::DeleteClaim(claim)) => {
                 self.context.api.delete_claim(&claim).await.map(|()| Requeue::Never)
