@@ -72,13 +72,24 @@ pub(crate) fn workloads(claim: &Claim) -> impl Iterator<Item = &str> {
     ids.split(',').filter(|id| !id.is_empty())
 }
 
+fn has_started(pod: &Pod) -> bool {
+    matches!(pod.status.phase, Phase::Running | Phase::Succeeded)
+        && !pod.is_daemon()
+        && !pod.is_static()
+}
+
 /// Whether a workload's pod runs on the claim's node, or has run to its end there.
 pub(crate) fn has_started_a_pod(view: &View, claim: &Claim) -> bool {
-    pods_of(view, claim).any(|pod| {
-        matches!(pod.status.phase, Phase::Running | Phase::Succeeded)
-            && !pod.is_daemon()
-            && !pod.is_static()
-    })
+    pods_of(view, claim).any(|pod| has_started(pod))
+}
+
+/// Whether pods are bound to the claim's node and none has started. They stay bound for about a
+/// minute after the Node is gone, and so are neither pending nor replaced.
+pub(crate) fn has_only_unstarted_pods(view: &View, claim: &Claim) -> bool {
+    let node = &claim.status.node_name;
+    !node.is_empty()
+        && view.pods_on(node).any(|pod| pod.is_reschedulable())
+        && !view.pods_on(node).any(|pod| has_started(pod))
 }
 
 /// The pending pods that have taken the place of the claim's planned pods, if those are all gone

@@ -104,6 +104,7 @@ impl<A> Outcomes<'_, A> {
         if is_gone || is_ending(claim) {
             let was_needed = !pods.is_empty()
                 || is_static && claim.disruption().is_none()
+                || planned_pods::has_only_unstarted_pods(view, claim)
                 || !planned_pods::successors(view, claim).is_empty();
             return Some(
                 ending(claim, pods, was_needed).map_or(Outcome::Inconclusive, Outcome::Failed),
@@ -127,14 +128,20 @@ impl<A> Outcomes<'_, A> {
             if !pods.is_empty() {
                 return None;
             }
-            // A pod that stays bound without starting waits for something like its image.
+            // A pod that does not start on a Ready Node waits for something like its image.
             let bound = pods_of(view, claim).filter(|it| it.is_reschedulable());
             let since = bound.filter_map(|it| it.status.started.or(it.meta.created)).min();
             let since = since.map_or(initialized, |it| it.max(initialized));
-            if planned_pods::has_started_a_pod(view, claim)
-                || self.decision.has_passed(since, settings.scheduling_timeout, now)
-            {
+            if planned_pods::has_started_a_pod(view, claim) {
                 return Some(Outcome::Succeeded);
+            }
+            if self.decision.has_passed(since, settings.scheduling_timeout, now) {
+                if view.nodes_of(claim).any(|node| node.is_ready()) {
+                    return Some(Outcome::Succeeded);
+                }
+                let name = &claim.meta.name;
+                let message = format!("the Node of {name} is not Ready, and has started no pod");
+                return Some(failed(Blame::Machine, "NodeNotReady", message, pods));
             }
             // No round is asked for when a pod starts.
             self.decision.requeue.within(RECHECK);

@@ -218,6 +218,15 @@ fn a_claim_succeeds_only_when_its_pods_can_run_on_it() {
     let sold_out = with(given_up("insufficient_capacity"), annotated(keys::UNAVAILABLE, "[]"));
     let other_type = json!({"status": {"allocatable": {"cpu": "1"}}});
     let stuck = "event FailedScheduling";
+    let unstarted = |seconds, ready| {
+        let host = node("a", json!({"status": {"conditions": [condition("Ready", ready, 1)]}}));
+        let status = json!({"phase": "Pending", "startTime": ago(seconds)});
+        vec![open(Initialized, 600, "uid-web"), host, pod("web", "a", json!({"status": status}))]
+    };
+    let lost = |phase| {
+        let left = pod("web", "a", json!({"status": {"phase": phase}}));
+        vec![with(open(Initialized, 0, "uid-web"), deleted(0)), left]
+    };
     let cases = [
         (vec![open(Initialized, 0, "uid-web"), plain(), sized("web", "a", "1")], "close a".into()),
         (vec![open(Initialized, 0, "uid-web"), plain(), web()], "nominate a".into()),
@@ -238,6 +247,10 @@ fn a_claim_succeeds_only_when_its_pods_can_run_on_it() {
             vec![open(Initialized, 0, "uid-web,uid-db"), small(), web(), sized("db", "a", "100m")],
             "create [uid-web]".into(),
         ),
+        // Its pod is bound and does not start.
+        (unstarted(60, "True"), "close a".into()),
+        (unstarted(59, "Unknown"), String::new()),
+        (unstarted(60, "Unknown"), "event NodeNotReady, close a, NodeNotReady".into()),
         // Its Node has a taint.
         (
             vec![
@@ -264,6 +277,9 @@ fn a_claim_succeeds_only_when_its_pods_can_run_on_it() {
             vec![with(open(Launched, 0, "uid-web"), deleted(0)), web()],
             format!("close a, ClaimDeleted, {stuck}"),
         ),
+        // Its Node is gone, and Kubernetes has not removed its pod yet.
+        (lost("Pending"), "close a, ClaimDeleted".into()),
+        (lost("Running"), "close a".into()),
         (vec![given_up("registration_timeout")], "close a, RegistrationFailed".into()),
         (vec![with(sold_out, deleted(0)), web()], "close a, create [uid-web]".into()),
         // A static pool's claim has no pods.
