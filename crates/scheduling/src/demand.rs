@@ -130,7 +130,12 @@ impl<'a> Demand<'a> {
         classes.iter_mut().for_each(|class| class.pods.sort_unstable());
         classes.sort_by_cached_key(|class| {
             let PodConstraints { phase, required, .. } = &constraints[class.constraints];
-            (*phase, required.rows.offerings().len(), Reverse(class.need.clone()))
+            // The pods with the fewest choices go first. Without a pool, only nodes are choices.
+            let choices = match tables.problem.pools.is_empty() {
+                true => required.rows.rows().count_ones(..),
+                false => required.rows.offerings().len(),
+            };
+            (*phase, choices, Reverse(class.need.clone()))
         });
 
         let width = tables.dimensions.len();

@@ -51,6 +51,17 @@ fn existing_nodes_and_hints() {
 }
 
 #[test]
+fn the_pods_with_the_fewest_choices_go_first_with_or_without_a_pool() {
+    let zonal = one_cpu("db", json!({"nodeSelector": {ZONE: "a"}}));
+    let large = pod(json!({"app": "web"}), json!({"cpu": 2}), json!({}));
+    let both = || {
+        let catalogue = Catalogue::new(vec![machine("small", 2, 8, 1.0)]);
+        problem(catalogue, vec![large.clone(), zonal.clone()]).node("a", 2, &[]).node("b", 2, &[])
+    };
+    expect([(both(), "a=1 b=1"), (both().with(|p| p.pools.clear()), "a=1 b=1")]);
+}
+
+#[test]
 fn taints() {
     let taint = |effect| vec![Taint::new("special", effect)];
     let on_small = |problem: Problem, effect| {
