@@ -6,7 +6,12 @@ use cluster_state::View;
 use jiff::Timestamp;
 use lifecycle_api::{Claim, DisruptionBudget, Pod, Protection, keys};
 
-use super::{availability::Terms, deadline, interruption::is_imminent, workloads};
+use super::{
+    availability::{SUCCESSOR_WAIT, Terms},
+    deadline,
+    interruption::is_imminent,
+    workloads,
+};
 use crate::runtime::time_left;
 
 /// A pod that has not stopped this long after its grace period is stuck, and is not awaited.
@@ -49,9 +54,20 @@ pub(crate) fn is_stuck(
             [only] => {
                 only.always_blocks(pod)
                     && (terms.follows_karpenter || !workloads::surges(view, pod))
+                    || awaits_a_sibling(view, terms, pod, now)
             }
             _ => true,
         }
+}
+
+/// Whether the drain has been long, and an old sibling that is not Ready uses up the pod's budget.
+fn awaits_a_sibling(view: &View, terms: &Terms, pod: &Pod, now: Timestamp) -> bool {
+    let is_long_ago =
+        |at: Option<Timestamp>| at.is_some_and(|at| time_left(at, SUCCESSOR_WAIT, now).is_none());
+    let is_late = |it: &Arc<Pod>| {
+        !it.status.is_ready && !it.meta.is_deleting() && is_long_ago(it.meta.created)
+    };
+    is_long_ago(terms.began) && workloads::siblings(view, pod).any(is_late)
 }
 
 /// Whether a drain leaves this pod where it is.
