@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use cluster_state::View;
+use cloudprovider::LaunchContext;
 use futures::channel::oneshot;
 use jiff::Timestamp;
 use lifecycle_api::{ApiVersion, Claim, Key, Stage, keys};
@@ -19,7 +19,7 @@ use super::{
 use crate::{
     Error, clock,
     hash::{HashMap, HashSet},
-    runtime::{Backoff, ClaimUpdate, Cloud, Context, Decision, Event, Snapshot, Trigger},
+    runtime::{Backoff, ClaimUpdate, Cloud, Context, Decision, Event, Trigger},
 };
 
 /// The one key in the queue of passes.
@@ -41,6 +41,10 @@ pub(super) struct Memory {
 
 /// The generation of the node class that answers are for, and whether the claim was initialized.
 type AnswersFor = (Option<i64>, bool);
+
+fn answers_for(launch: &LaunchContext, claim: &Claim) -> AnswersFor {
+    (launch.class.as_ref().map(|it| it.meta.generation), claim.has_reached(Stage::Initialized))
+}
 
 /// The moves that a search has found, and where the pass replies with the IDs of those that it began.
 pub(super) type Proposal = (Vec<Command>, oneshot::Sender<BTreeSet<String>>);
@@ -152,14 +156,9 @@ impl<'a> Disruptor<'a> {
         self.delete(update, reason).await
     }
 
-    fn answers_for(&self, view: &View, claim: &Claim) -> AnswersFor {
-        let class = self.cloud.info.launch_context_of(view, claim).class;
-        (class.map(|it| it.meta.generation), claim.has_reached(Stage::Initialized))
-    }
-
     /// The claim's last pod events, and those of the provider's answers that still apply to it.
-    pub(super) fn remembered(&self, view: &View, claim: &Claim) -> conditions::Observed {
-        let (key, answers_for) = (claim.key(), self.answers_for(view, claim));
+    pub(super) fn remembered(&self, launch: &LaunchContext, claim: &Claim) -> conditions::Observed {
+        let (key, answers_for) = (claim.key(), answers_for(launch, claim));
         let call_backoff = self.failing_checks.wait(&key);
         let memory = self.memory.lock();
         let memory = memory.get(&key);
@@ -175,10 +174,8 @@ impl<'a> Disruptor<'a> {
     /// Finds out whether the claim is empty, expired or drifted, and asks the provider if it must.
     pub(super) async fn check(&self, claim: &Claim) -> Decision<conditions::Action, ClaimState> {
         let (context, cloud, key) = (self.context, &self.cloud, claim.key());
-        let (launch, answers_for, mut seen) = context.snapshot(|Snapshot { view, .. }| {
-            let launch = cloud.info.launch_context_of(view, claim);
-            (launch, self.answers_for(view, claim), self.remembered(view, claim))
-        });
+        let launch = cloud.info.launch_context_of(&context.cluster.view(), claim);
+        let mut seen = self.remembered(&launch, claim);
         let decision = loop {
             let decision = context.decide(|at| {
                 let events =
@@ -221,7 +218,7 @@ impl<'a> Disruptor<'a> {
         let mut memory = self.memory.lock();
         let memory = memory.entry(key).or_default();
         memory.last_pod_event = memory.last_pod_event.max(decision.wanted.unchanged_since);
-        (memory.answers, memory.answers_for) = (seen.answers, answers_for);
+        (memory.answers, memory.answers_for) = (seen.answers, answers_for(&launch, claim));
         decision
     }
 }

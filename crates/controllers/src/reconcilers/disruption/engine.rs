@@ -52,10 +52,13 @@ impl<'a> Engine<'a> {
         while let Some(claim) = context.our_claim(key) {
             let found = context.snapshot(|at| {
                 let command = Command::of(at, &claim)?;
-                let decision = self.leads(at, key, &command, &seen);
-                seen.own = self.disruptor.remembered(at.view, &claim);
-                let cloud = &self.disruptor.cloud.info;
-                Some((decision.then(|| step::decide(at, cloud, &command, &seen)), command))
+                let decision = self.leads(at, key, &command, &seen).then(|| {
+                    let cloud = &self.disruptor.cloud.info;
+                    let launch = cloud.launch_context_of(at.view, &claim);
+                    seen.own = self.disruptor.remembered(&launch, &claim);
+                    step::decide(at, cloud, &command, &seen)
+                });
+                Some((decision, command))
             });
             let (action, command) = match found {
                 // This also clears what Karpenter leaves when it stops in the middle of a disruption.
