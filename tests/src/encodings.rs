@@ -212,6 +212,10 @@ impl Generator {
                 let status = json!({
                     "observedGeneration": 1, "disruptionsAllowed": 2, "currentHealthy": 3, "desiredHealthy": 4,
                     "expectedPods": 5, "disruptedPods": {"p": "2026-01-02T03:04:05Z"},
+                    "conditions": [{
+                        "type": "DisruptionAllowed", "status": "False", "reason": "InsufficientPods",
+                        "message": "", "lastTransitionTime": "2026-01-02T03:04:06Z",
+                    }],
                 });
                 (with(limit, self.some(optional)), self.some(status))
             }

@@ -2,11 +2,14 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use lifecycle_core::{Effect, LabelSelector, Meta, Toleration, TolerationOperator};
+use lifecycle_core::{
+    ConditionStatus, Effect, LabelSelector, Meta, Toleration, TolerationOperator,
+};
 use serde::{Deserialize, de::IgnoredAny};
 
-use crate::{Phase, Pod};
+use crate::{NodeCondition, Phase, Pod};
 
 /// The taints under `node.kubernetes.io/` that the DaemonSet controller makes its pods tolerate.
 const DAEMONS_TOLERATE: [(&str, Effect); 6] = [
@@ -97,6 +100,8 @@ struct BudgetStatus {
     desired_healthy: i32,
     expected_pods: i32,
     disrupted_pods: BTreeMap<String, IgnoredAny>,
+    /// The fields that Joiner reads are those of a Node's.
+    conditions: Vec<NodeCondition>,
 }
 
 impl DisruptionBudget {
@@ -162,6 +167,12 @@ impl DisruptionBudget {
             && disrupted_pods.is_empty()
             && desired_healthy >= expected_pods;
         (self.says_never() || by_status) && self.blocks(pod)
+    }
+
+    /// Since when it has allowed no disruption, if it allows none.
+    pub fn refuses_since(&self) -> Option<Timestamp> {
+        let allowed = self.status.conditions.iter().find(|it| &*it.kind == "DisruptionAllowed")?;
+        allowed.since.filter(|_| allowed.status == ConditionStatus::False)
     }
 
     fn says_never(&self) -> bool {

@@ -30,6 +30,7 @@ async fn wait_status(world: &World, budget: &str, [healthy, desired, allowed]: [
             && status["currentHealthy"] == healthy
             && status["desiredHealthy"] == desired
             && status["disruptionsAllowed"] == allowed
+            && (condition(it, "DisruptionAllowed")["status"] == "False") == (allowed == 0)
     };
     let what = format!("to have {healthy} of {desired}, and allow {allowed}");
     world.wait_for("poddisruptionbudgets", budget, &what, is_it).await;

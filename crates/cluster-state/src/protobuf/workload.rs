@@ -3,6 +3,7 @@
 use super::{
     message::{IntOrString, Text, TimeEntry, messages},
     meta::{LabelSelector, Meta},
+    node::Condition,
     pod::Pod,
 };
 
@@ -32,5 +33,6 @@ messages! {
         [int32, tag = 4] current_healthy: i32,
         [int32, tag = 5] desired_healthy: i32,
         [int32, tag = 6] expected_pods: i32,
+        [message, repeated, tag = 7] conditions: Vec<Condition>,
     }
 }

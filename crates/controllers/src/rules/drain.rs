@@ -12,7 +12,7 @@ use super::{
     interruption::is_imminent,
     workloads,
 };
-use crate::runtime::time_left;
+use crate::runtime::{age, time_left};
 
 /// A pod that has not stopped this long after its grace period is stuck, and is not awaited.
 const STUCK_AFTER: Duration = Duration::from_mins(1);
@@ -54,20 +54,20 @@ pub(crate) fn is_stuck(
             [only] => {
                 only.always_blocks(pod)
                     && (terms.follows_karpenter || !workloads::surges(view, pod))
-                    || awaits_a_sibling(view, terms, pod, now)
+                    || is_long(claim, now) && is_long_ago(only.refuses_since(), now)
             }
             _ => true,
         }
 }
 
-/// Whether the drain has been long, and an old sibling that is not Ready uses up the pod's budget.
-fn awaits_a_sibling(view: &View, terms: &Terms, pod: &Pod, now: Timestamp) -> bool {
-    let is_long_ago =
-        |at: Option<Timestamp>| at.is_some_and(|at| time_left(at, SUCCESSOR_WAIT, now).is_none());
-    let is_late = |it: &Arc<Pod>| {
-        !it.status.is_ready && !it.meta.is_deleting() && is_long_ago(it.meta.created)
-    };
-    is_long_ago(terms.began) && workloads::siblings(view, pod).any(is_late)
+/// Whether the claim's drain has outlasted any wait for a successor. It may then be held for ever, so
+/// nothing waits for its end.
+pub(crate) fn is_long(claim: &Claim, now: Timestamp) -> bool {
+    is_long_ago(claim.meta.deleted, now)
+}
+
+fn is_long_ago(time: Option<Timestamp>, now: Timestamp) -> bool {
+    time.is_some_and(|it| age(it, now) >= SUCCESSOR_WAIT)
 }
 
 /// Whether a drain leaves this pod where it is.

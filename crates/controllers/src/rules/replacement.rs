@@ -4,8 +4,8 @@ use cluster_state::View;
 use jiff::Timestamp;
 use lifecycle_api::{ApiVersion, Claim, DisruptionReason, Key, Marker, keys};
 
-use super::{availability::SUCCESSOR_WAIT, moves::StoredMove};
-use crate::{hash::HashSet, runtime::age};
+use super::{drain, moves::StoredMove};
+use crate::hash::HashSet;
 
 /// The `joiner/failure` of a replacement that is deleted through no fault of its own or its pool.
 pub(crate) const CALLED_OFF: &str = "called_off";
@@ -44,9 +44,8 @@ pub(crate) fn planned_by_move(claim: &Claim) -> impl Iterator<Item = Key> {
 }
 
 /// The claims that are to replace others, including those that only a move names so far.
-/// A drain can be held for ever. After a while, only a nomination keeps an empty node for its pods.
+/// Once a drain is long, only a nomination keeps an empty node for its pods.
 pub(crate) fn awaited(view: &View, now: Timestamp) -> HashSet<Key> {
-    let old =
-        view.claims().filter(|it| it.meta.deleted.is_none_or(|at| age(at, now) < SUCCESSOR_WAIT));
+    let old = view.claims().filter(|it| !drain::is_long(it, now));
     old.flat_map(|it| planned_by_move(it).chain(replacements_of(it))).collect()
 }

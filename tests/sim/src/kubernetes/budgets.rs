@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     MANAGER, names,
-    pod::{is_healthy, replicas},
+    pod::{is_healthy, replicas, set_condition},
 };
 use crate::api::{ApiServer, Change, Store};
 
@@ -45,11 +45,17 @@ fn reconcile(store: &mut Store, name: &str) -> Option<Duration> {
     };
     // An eviction and its delete are one step here, so no pod has to be remembered as disrupted.
     let healthy = pods.iter().filter(|it| is_healthy(it)).count() as u64;
+    let allowed = if expected == 0 { 0 } else { healthy.saturating_sub(desired) };
     let status = json!({
         "observedGeneration": budget["metadata"]["generation"],
         "expectedPods": expected, "desiredHealthy": desired, "currentHealthy": healthy,
-        "disruptionsAllowed": if expected == 0 { 0 } else { healthy.saturating_sub(desired) },
+        "disruptionsAllowed": allowed, "conditions": budget.items("/status/conditions"),
     });
-    store.edit(MANAGER, BUDGETS, name, |it| it["status"] = status);
+    let (allows, reason) =
+        if allowed > 0 { ("True", "SufficientPods") } else { ("False", "InsufficientPods") };
+    store.edit(MANAGER, BUDGETS, name, |it| {
+        it["status"] = status;
+        set_condition(it, "DisruptionAllowed", allows, reason);
+    });
     None
 }

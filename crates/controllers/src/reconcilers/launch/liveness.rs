@@ -8,6 +8,7 @@ use lifecycle_api::{Claim, Stage};
 
 use crate::{
     Error, Settings,
+    rules::drain,
     runtime::{Decision, Event, Snapshot, stored_time_left},
 };
 
@@ -55,6 +56,7 @@ fn awaits_turn(at: Snapshot<'_>, claim: &Claim) -> bool {
         let timeout = timeout(claim, at.settings).filter(|it| it.stage == Stage::Initialized);
         timeout.is_some_and(|it| stored_time_left(it.started, it.limit, at.now).is_none())
             && claim.link().is_none()
+            && !drain::is_long(claim, at.now)
             && at.view.nodes_of(claim).any(|node| node.may_be_ready())
     };
     let Some(pool) = claim.pool_key().filter(|_| is_late(claim)) else { return false };

@@ -347,6 +347,23 @@ fn a_fifth_of_a_pool_times_out_of_initialization_at_once_by_default() {
 }
 
 #[test]
+fn a_held_drain_delays_the_next_initialization_timeout_by_half_an_hour() {
+    let mut fixture = Fixture::new([
+        claim_at(Stage::Registered, "held", deleted(0)),
+        node("held", deleted(0)),
+        claim_at(Stage::Registered, "next", json!({})),
+        node("next", json!({})),
+    ]);
+    fixture.settings.initialization_timeout = Some(Duration::from_mins(1));
+    for (minutes, expected) in [(29, false), (1, true)] {
+        fixture.now += Duration::from_mins(minutes);
+        let next = fixture.claim("next");
+        let action = fixture.snapshot(|at| liveness::decide(at, &next, None, true).action);
+        assert_eq!(action.is_some(), expected);
+    }
+}
+
+#[test]
 fn a_spot_quota_costs_one_refusal_if_it_is_stated_and_a_few_if_not() {
     let small = catalogue().get("small").unwrap().clone();
     let named = |index| {
