@@ -35,8 +35,12 @@ impl Checker {
         let others: Vec<_> = self.siblings(pod).map(is_up).collect();
         let is_stateful = pod.controller()["kind"] == "StatefulSet";
         is_saving(tracked.claim.annotation(DISRUPTION_MARK).unwrap_or_default())
-            && others.contains(&false)
-            && (is_stateful || !others.contains(&true))
+            && !self.objects.has_lost_pool(&tracked.claim)
+            && match is_stateful {
+                // A set that was scaled to one meanwhile cannot start the successor first.
+                true => others.contains(&false) || others.is_empty(),
+                false => others.contains(&false) && !others.contains(&true),
+            }
     }
 
     /// Notes when a workload loses a pod in another way than by an eviction.
@@ -54,7 +58,8 @@ impl Checker {
         let Some((machine, tracked)) = self.tracked_claim_of(pod.host()) else { return Ok(()) };
         let (claim, app) = (&*tracked.claim, pod.label("app").unwrap_or_default());
         let mark = claim.annotation(DISRUPTION_MARK).unwrap_or_default();
-        let is_chosen = !mark.is_empty() || tracked.has_expired;
+        let is_chosen =
+            (!mark.is_empty() || tracked.has_expired) && !self.objects.has_lost_pool(claim);
         let is_sound = !machine.was_unhealthy_since(self.now - self.terms.staleness)
             && self.losses.get(app).is_none_or(|at| !self.is_recent(*at));
         let is_due = self.deadline(pod.host()).is_some_and(|it| it <= self.now) && !is_saving(mark);

@@ -64,6 +64,12 @@ impl Objects {
         self.get(Kind::NodePool, name).or_else(|| self.get(Kind::Provisioner, name))
     }
 
+    /// Whether the pool that owns a claim is gone, even if another has its name.
+    pub(crate) fn has_lost_pool(&self, claim: &Value) -> bool {
+        let (owners, pool) = (claim.items("/metadata/ownerReferences"), self.pool_of(claim));
+        owners.iter().any(|owner| pool.is_none_or(|it| it.uid() != owner.text("/uid")))
+    }
+
     /// The workload pods on a Node, with those that are stopping.
     pub fn workloads_on(&self, node: &str) -> impl Iterator<Item = &Arc<Value>> {
         self.by_host.get(node).into_iter().flat_map(BTreeMap::values)

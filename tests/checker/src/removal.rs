@@ -56,13 +56,10 @@ impl Checker {
         if tracked.is_asked_for {
             return Some("user");
         }
-        let (owners, pool) = (
-            tracked.claim.items("/metadata/ownerReferences"),
-            self.objects.pool_of(&tracked.claim),
-        );
-        if owners.iter().any(|owner| pool.is_none_or(|it| it.uid() != owner.text("/uid"))) {
+        if self.objects.has_lost_pool(&tracked.claim) {
             return Some("pool deleted");
         }
+        let pool = self.objects.pool_of(&tracked.claim);
         let living = self.living_machine(tracked.claim.uid());
         let Some((name, machine)) = living else {
             return Some(if tracked.machines.is_empty() {

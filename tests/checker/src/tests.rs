@@ -468,6 +468,22 @@ fn only_a_saving_may_wait_for_a_sibling_that_no_pool_can_serve() {
 }
 
 #[test]
+fn a_saving_may_wait_for_a_stateful_sets_only_pod_while_its_pool_exists() {
+    for (kind, pool, expected) in [
+        ("StatefulSet", "p", None),
+        ("StatefulSet", "earlier", Some(Convergence)),
+        ("ReplicaSet", "p", Some(Convergence)),
+    ] {
+        let mut sequence = Sequence::new();
+        let web = json!({"labels": {"app": "web"}, "ownerReferences": [{"kind": kind, "controller": true}]});
+        let claim = json!({"annotations": {DISRUPTION_MARK: "Underutilized"}, "ownerReferences": [{"uid": pool}]});
+        sequence.pod().change(Kind::Pod, "web", json!({"metadata": web}), false);
+        sequence.claim("a", json!({"metadata": claim})).ask().delete_claim();
+        assert_eq!(sequence.converge(WORKING).broken, expected, "{kind} {pool}");
+    }
+}
+
+#[test]
 fn a_chosen_drain_takes_no_workload_to_zero() {
     let evict = |others: &[Value], spec: Value, waited| {
         let mut sequence = Sequence::new();

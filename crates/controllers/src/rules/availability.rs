@@ -8,10 +8,12 @@ use std::{sync::Arc, time::Duration};
 use cloudprovider::DeleteReason;
 use cluster_state::View;
 use jiff::Timestamp;
-use lifecycle_api::{Claim, Deployment, DisruptionReason, Node, Pod, keys, storage::VolumeClaim};
+use lifecycle_api::{
+    Claim, Deployment, DisruptionReason, Node, Pod, Pool, keys, storage::VolumeClaim,
+};
 use lifecycle_core::names;
 
-use super::{controls, delete_first, delete_reason, workloads};
+use super::{controls, delete_first, delete_reason, restore::pool_owner, workloads};
 use crate::{hash::HashSet, runtime::age};
 
 /// How long a drain that must end waits for other pods to be Ready, and for Jobs.
@@ -47,7 +49,13 @@ pub(crate) fn saving_until(view: &View, claim: &Claim) -> Option<Timestamp> {
 }
 
 fn has_lost_pool(view: &View, claim: &Claim) -> bool {
-    claim.pool_key().is_some_and(|key| view.pool(&key).is_none_or(|it| it.meta.is_deleting()))
+    // The times keep a cache that still has an earlier pool of that name from misleading.
+    let is_recreated = |pool: &Pool| {
+        pool.meta.created > claim.meta.created
+            && pool_owner(claim).is_some_and(|owner| owner.uid != pool.meta.uid)
+    };
+    let is_lost = |pool: &Arc<Pool>| pool.meta.is_deleting() || is_recreated(pool);
+    claim.pool_key().is_some_and(|key| view.pool(&key).is_none_or(is_lost))
 }
 
 impl Terms {

@@ -62,7 +62,7 @@ fn is_restored(claim: &Claim) -> bool {
     claim.instance_uid() != claim.meta.uid
 }
 
-fn pool_owner(claim: &Claim) -> Option<&OwnerRef> {
+pub(super) fn pool_owner(claim: &Claim) -> Option<&OwnerRef> {
     claim.meta.owner(claim.version.group_version(), claim.version.pool_kind())
 }
 

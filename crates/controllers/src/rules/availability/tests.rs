@@ -40,6 +40,14 @@ fn every_wait_of_a_drain_ends() {
         node("a", json!({"status": {"conditions": [condition("Ready", "False", seconds)]}}))
     };
     let timed_out = with(annotated(keys::FAILURE, "initialization_timeout"), deleted(1));
+    let of_another_pool = |pool_age| {
+        let owner = json!({"apiVersion": "karpenter.sh/v1", "kind": "NodePool", "uid": "other"});
+        let metadata = json!({"ownerReferences": [owner], "creationTimestamp": ago(60)});
+        vec![
+            with(draining("Underutilized", 1), json!({"metadata": metadata})),
+            pool("default", json!({"metadata": {"creationTimestamp": ago(pool_age)}})),
+        ]
+    };
     for (replicas, others, expected) in [
         (1, vec![draining("Drifted", 1)], "Release"),
         // The release has been refused for all that time.
@@ -50,6 +58,8 @@ fn every_wait_of_a_drain_ends() {
         (2, vec![draining("Drifted", 1800)], "Evict"),
         (2, vec![draining("Underutilized", 1800)], "Wait"),
         (2, vec![draining("Underutilized", 1), pool("default", deleted(1))], "Evict"),
+        (2, of_another_pool(1), "Evict"),
+        (2, of_another_pool(120), "Wait"),
         (1, vec![draining("Drifted", 1), job()], "Wait"),
         (1, vec![draining("Drifted", 1), job(), not_ready(299)], "Wait"),
         (1, vec![draining("Drifted", 1), job(), not_ready(300)], "Evict"),
