@@ -23,3 +23,18 @@ impl Controller {
         self.definition().needs_provider()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use cluster_state::Kind;
+
+    use super::reconcilers::{disruption, provisioning};
+
+    #[test]
+    fn a_process_that_only_disrupts_watches_all_that_provisioning_plans_with() {
+        let is_lacked = |kind: &&Kind| !disruption::DEF.watches.contains(kind);
+        let lacked: Vec<_> = provisioning::DEF.watches.iter().filter(is_lacked).collect();
+        // Disruption reads a buffer's room from the claims.
+        assert_eq!(lacked, [&Kind::CapacityBuffer]);
+    }
+}

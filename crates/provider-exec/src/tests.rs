@@ -400,6 +400,18 @@ async fn a_throttled_script_and_a_call_that_never_ran_did_nothing() {
 }
 
 #[tokio::test]
+async fn a_delete_stops_the_machine_unless_the_script_denies_it() {
+    let script = TestScript::new();
+    assert!(script.connect(TIMEOUT).await.info().delete_stops_machine);
+    script.reply(
+        json!({"name": "test", "providerIDPrefix": "test://", "deleteStopsMachine": false}),
+        0,
+    );
+    let exec = Exec::connect(script.path("script"), TIMEOUT, "c").await.unwrap();
+    assert!(!exec.info().delete_stops_machine);
+}
+
+#[tokio::test]
 async fn a_script_that_asks_for_alternatives_gets_them_and_can_say_which_ran_out() {
     let script = TestScript::new();
     let plain = script.connect(TIMEOUT).await.info();

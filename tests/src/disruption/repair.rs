@@ -44,6 +44,31 @@ async fn repair_needs_proof_by_default_and_stops_when_too_many_nodes_are_unhealt
     .await;
 }
 
+#[tokio::test(start_paused = true)]
+async fn repair_keeps_a_dead_nodes_pods_until_its_machine_is_gone() {
+    let site = Site::new(&simulated_world(), V1, "fenced").await;
+    let policy = RepairPolicy::new("Ready", ConditionStatus::False, Duration::from_secs(1));
+    site.describe_cloud(|info| info.repair_policies = vec![policy]);
+    site.provider.ignore_deletes(2);
+    site.cloud.set_deletion_time(NEVER);
+    let _joiner = site.start_all().await;
+    let (name, id) = site.machine("a", json!({})).await;
+    let pod =
+        site.run_pod("db", &name, json!({"spec": {"terminationGracePeriodSeconds": 30}})).await;
+    let since = now() - Duration::from_mins(1);
+    let unhealthy = json!({"type": "Ready", "status": "False", "lastTransitionTime": since});
+    site.patch("nodes", &format!("{name}/status"), &json!({"status": {"conditions": [unhealthy]}}))
+        .await;
+
+    site.wait_calls(Method::Delete, 4).await;
+    assert_eq!(site.instance_ids(), [id]);
+    // Kubernetes removes the pod, and so lets its successor start, only once the Node is gone.
+    assert!(is_deleting(&site.get("pods", &pod).await));
+    assert!(is_held_by_joiner(&site.get("nodes", &name).await));
+    site.cloud.set_deletion_time(Duration::ZERO);
+    site.wait_removed(&name).await;
+}
+
 const DEADLINE: &str = "karpenter.sh/nodeclaim-termination-timestamp";
 
 #[tokio::test]

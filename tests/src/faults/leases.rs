@@ -53,6 +53,22 @@ async fn a_controller_that_another_process_runs_for_every_class_is_left_to_it() 
     drop(stock);
     site.machine("b", json!({})).await;
     site.wait_total(2).await;
+
+    // It also gives way to a process that starts later, within a Lease duration.
+    let leases = site.list("leases").await;
+    let holders: Vec<_> = leases.iter().map(|it| it["spec"]["holderIdentity"].clone()).collect();
+    let stock = Operator::builder(other.client())
+        .controllers([Controller::Registration, Controller::Counter])
+        .settings(site.settings.clone());
+    let _stock = Embedded::start(stock.leader_election(other.client(), "default", None)).await;
+    let is_new = |it: &&Value| is_held(it) && !holders.contains(&it["spec"]["holderIdentity"]);
+    until("its Leases", async || site.list("leases").await.iter().filter(is_new).count() == 2)
+        .await;
+    tokio::time::sleep(site.settings.lease_duration + Duration::from_millis(500)).await;
+    site.proxy.clear_requests();
+    site.machine("c", json!({})).await;
+    site.wait_total(3).await;
+    assert_eq!(site.proxy.count(|it| it.is(Verb::Patch, "nodes")), 0);
 }
 
 struct Hook;

@@ -109,7 +109,14 @@ async fn a_maximum_holds_under_concurrent_calls(fleet: &Fleet) {
     let provider = connect(proxy.client()).await;
     let requests = join_all(["a", "b", "c", "d"].map(|uid| request(&provider, "large", uid))).await;
     proxy.clear_requests();
-    let answers = join_all(requests.iter().map(|it| provider.create(it))).await;
+    let is_create = |it: &testbed::Request| it.is(Verb::Create, "machines");
+    let hold = proxy.on(is_create).hold();
+    let overlap = async {
+        until("two creates at once", async || proxy.count(is_create) == 2).await;
+        drop(hold);
+    };
+    let (answers, ()) =
+        tokio::join!(join_all(requests.iter().map(|it| provider.create(it))), overlap);
     assert_eq!(proxy.count(|it| it.is(Verb::List, "machines")), 0);
     let refused = answers.iter().filter(|it| matches!(it, Err(Error::InsufficientCapacity(_))));
     assert_eq!(refused.count(), 2, "{answers:?}");

@@ -78,6 +78,12 @@ fn claim(uid: &str) -> Value {
 }
 
 #[tokio::test]
+async fn a_deleted_host_may_still_run_so_none_is_repaired_by_default() {
+    let info = Hosts::new(TWO).run("info", json!({"protocol": 1})).await.unwrap();
+    assert_eq!(serde_json::from_str::<Value>(&info).unwrap()["deleteStopsMachine"], false);
+}
+
+#[tokio::test]
 async fn a_fault_of_the_cluster_holds_no_host() {
     let hosts = Hosts::new(TWO);
     hosts.write("forbidden", "");

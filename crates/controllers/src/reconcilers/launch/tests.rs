@@ -393,6 +393,34 @@ fn a_spot_quota_costs_one_refusal_if_it_is_stated_and_a_few_if_not() {
     }
 }
 
+#[test]
+fn a_zone_or_a_family_is_out_if_the_cloud_says_so_or_three_of_its_types_are_refused() {
+    use cloudprovider::ShortageScope::{CapacityType, Family, Zone};
+    let spot = |text: &str| {
+        let (name, zone) = text.split_once('/').unwrap();
+        lifecycle_api::OfferingId::new(name, zone, "spot")
+    };
+    let stated = |scope: cloudprovider::ShortageScope| [scope.around(&spot("m5.a/x"))].into();
+    let inferred = |refused: &str| {
+        let refused: Vec<_> = refused.split(' ').map(spot).collect();
+        crate::rules::launch::suspected_scopes(None, &refused)
+    };
+    for (scopes, expected) in [
+        (stated(Zone), "m5.z/x r5.z/x"),
+        (stated(Family), "m5.z/x m5.z/y"),
+        (stated(CapacityType), "m5.z/x m5.z/y r5.z/x r5.z/y"),
+        (inferred("m5.a/x c5.a/x"), ""),
+        (inferred("m5.a/x c5.a/x t3.a/x"), "m5.z/x r5.z/x"),
+        (inferred("m5.a/x m5.b/x m5.c/x"), "m5.z/x r5.z/x"),
+        (inferred("m5.a/x m5.b/y m5.c/x"), "m5.z/x m5.z/y r5.z/x r5.z/y"),
+    ] {
+        let others = ["m5.z/x", "m5.z/y", "r5.z/x", "r5.z/y"].into_iter();
+        let out: Vec<_> = others.filter(|it| spot(it).is_among(&scopes)).collect();
+        assert_eq!(out.join(" "), expected, "{scopes:?}");
+    }
+    assert!(inferred("m5.a/x m5.b/y m5.c/x").contains(&spot("m5.a/x").whole_family()));
+}
+
 fn with_alternatives(patch: Value) -> Case {
     Case::new(patch).with(|it| it.cloud.provider.max_types_per_create = 60)
 }

@@ -226,6 +226,23 @@ fn nodes_that_agree_keep_a_pod_pending_only_until_the_next_try() {
 }
 
 #[test]
+fn a_shortfall_extends_only_to_types_within_a_quarter_of_the_size() {
+    for (listed_size, expected) in [(6, 6144), (7, 6272), (9, 8064), (11, 11264)] {
+        let small = catalogue().get("small").unwrap().clone();
+        let mut other = small.clone();
+        other.name = "other".into();
+        other.capacity.set("memory", format!("{listed_size}Gi").parse::<Quantity>().unwrap());
+        let listed = Catalogue::new(vec![small, other]);
+        let objects = machine("a", 60, json!({"memory": "7Gi"}));
+        let fixture = Fixture::new(objects.into_iter().chain([pool("default", json!({}))]));
+        learn(&fixture, &listed);
+        let real = Corrected::new(&fixture.cluster.view(), &fixture.pool("default"), &listed).real;
+        let mebibytes = real.get("other").unwrap().allocatable().amount("memory").units() >> 20;
+        assert_eq!(mebibytes, expected, "{listed_size}Gi");
+    }
+}
+
+#[test]
 fn a_type_is_expected_to_be_like_one_of_its_size_until_its_own_node_says_otherwise() {
     let small = catalogue().get("small").unwrap().clone();
     let mut twin = small.clone();

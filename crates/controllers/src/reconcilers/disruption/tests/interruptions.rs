@@ -33,6 +33,8 @@ fn the_earliest_notice_is_stored_and_is_withdrawn_only_before_the_drain_and_the_
         (none(), vec![at(120), at(60), at(90)], Some(Some((NOW, 60)))),
         (near(notice(5, 60)), vec![at(60)], None),
         (none(), vec![at(30 * 86_400)], None),
+        (created(1), vec![at(86_401)], None),
+        (created(1), vec![at(86_400)], Some(Some((NOW, 86_400)))),
         (created(9 * 86_400), vec![at(5 * 86_400)], Some(Some((NOW, 5 * 86_400)))),
         (none(), vec![stale()], None),
         (deleted(1), vec![stale()], None),

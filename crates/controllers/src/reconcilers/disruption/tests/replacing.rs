@@ -301,6 +301,11 @@ fn the_pods_must_fit_the_real_node() {
             object("PersistentVolume", affinity),
         ]
     };
+    let daemons = |cpu| {
+        let spec = json!({"containers": [{"resources": {"requests": {"cpu": cpu}}}]});
+        let metadata = json!({"name": "agent", "namespace": "default"});
+        [json!({"kind": "DaemonSet", "metadata": metadata, "spec": {"template": {"spec": spec}}})]
+    };
     let is_static = pool("default", json!({"spec": {"replicas": 1}}));
     let taken = |age| {
         let small = json!({"status": {"allocatable": {"cpu": "1"}}});
@@ -330,6 +335,8 @@ fn the_pods_must_fit_the_real_node() {
         (and(sized("900m"), with_volume("DoesNotExist")), Agrees, "Unsuitable"),
         // The new node has room, but cannot reach the volume.
         (and(sized("1"), with_volume("Exists")), Agrees, "Unsuitable"),
+        (and(sized("1500m"), daemons("500m")), Agrees, "delete"),
+        (and(sized("1500m"), daemons("501m")), Agrees, "Unsuitable"),
         (and(sized("900m"), [is_static]), Agrees, "delete"),
         // Provisioning has bought another node, which must pass the same checks.
         (and(sized("900m"), [claim_at(Stage::Launched, "second", created(10))]), Agrees, "wait"),
