@@ -36,10 +36,13 @@ async fn a_controller_that_another_process_runs_for_every_class_is_left_to_it() 
     let mut site = Site::new(&simulated_world(), V1, "rivals").await;
     site.settings.lease_duration = Duration::from_secs(3);
     let other = site.plane.proxy().await.unwrap();
-    let stock = Operator::builder(other.client())
-        .controllers([Controller::Registration, Controller::Counter])
-        .settings(site.settings.clone());
-    let stock = Embedded::start(stock.leader_election(other.client(), "default", None)).await;
+    let start_stock = async || {
+        let stock = Operator::builder(other.client())
+            .controllers([Controller::Registration, Controller::Counter])
+            .settings(site.settings.clone());
+        Embedded::start(stock.leader_election(other.client(), "default", None)).await
+    };
+    let stock = start_stock().await;
     until("its Leases", async || site.list("leases").await.len() == 2).await;
     let operator = site.operator().leader_election(site.proxy.client(), "default", None);
     let _joiner = Embedded::start(operator).await;
@@ -57,10 +60,7 @@ async fn a_controller_that_another_process_runs_for_every_class_is_left_to_it() 
     // It also gives way to a process that starts later, within a Lease duration.
     let leases = site.list("leases").await;
     let holders: Vec<_> = leases.iter().map(|it| it["spec"]["holderIdentity"].clone()).collect();
-    let stock = Operator::builder(other.client())
-        .controllers([Controller::Registration, Controller::Counter])
-        .settings(site.settings.clone());
-    let _stock = Embedded::start(stock.leader_election(other.client(), "default", None)).await;
+    let _stock = start_stock().await;
     let is_new = |it: &&Value| is_held(it) && !holders.contains(&it["spec"]["holderIdentity"]);
     until("its Leases", async || site.list("leases").await.iter().filter(is_new).count() == 2)
         .await;

@@ -120,6 +120,8 @@ async fn a_maximum_holds_under_concurrent_calls(fleet: &Fleet) {
     assert_eq!(proxy.count(|it| it.is(Verb::List, "machines")), 0);
     let refused = answers.iter().filter(|it| matches!(it, Err(Error::InsufficientCapacity(_))));
     assert_eq!(refused.count(), 2, "{answers:?}");
+    // A create that the other waited for would have timed out at the proxy.
+    assert_eq!(answers.iter().flatten().count(), 2, "{answers:?}");
     // The Machines that fill the deployment can still be resumed.
     for (request, _) in requests.iter().zip(answers).filter(|(_, answer)| answer.is_ok()) {
         remove(&provider, &launch(&provider, request).await).await;

@@ -186,3 +186,37 @@ pub(crate) fn record_launch(
     claim.record_instance(&instance.provider_id);
     claim.mark_reached(Stage::Launched, now);
 }
+
+#[cfg(test)]
+mod tests {
+    use cloudprovider::ShortageScope::{self, CapacityType, Family, Zone};
+
+    use super::*;
+
+    #[test]
+    fn a_zone_or_a_family_is_out_if_the_cloud_says_so_or_three_of_its_types_are_refused() {
+        let spot = |text: &str| {
+            let (name, zone) = text.split_once('/').unwrap();
+            OfferingId::new(name, zone, "spot")
+        };
+        let stated = |scope: ShortageScope| [scope.around(&spot("m5.a/x"))].into();
+        let inferred = |refused: &str| {
+            let refused: Vec<_> = refused.split(' ').map(spot).collect();
+            suspected_scopes(None, &refused)
+        };
+        for (scopes, expected) in [
+            (stated(Zone), "m5.z/x r5.z/x"),
+            (stated(Family), "m5.z/x m5.z/y"),
+            (stated(CapacityType), "m5.z/x m5.z/y r5.z/x r5.z/y"),
+            (inferred("m5.a/x c5.a/x"), ""),
+            (inferred("m5.a/x c5.a/x t3.a/x"), "m5.z/x r5.z/x"),
+            (inferred("m5.a/x m5.b/x m5.c/x"), "m5.z/x r5.z/x"),
+            (inferred("m5.a/x m5.b/y m5.c/x"), "m5.z/x m5.z/y r5.z/x r5.z/y"),
+        ] {
+            let others = ["m5.z/x", "m5.z/y", "r5.z/x", "r5.z/y"].into_iter();
+            let out: Vec<_> = others.filter(|it| spot(it).is_among(&scopes)).collect();
+            assert_eq!(out.join(" "), expected, "{scopes:?}");
+        }
+        assert!(inferred("m5.a/x m5.b/y m5.c/x").contains(&spot("m5.a/x").whole_family()));
+    }
+}

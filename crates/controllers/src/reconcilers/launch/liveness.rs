@@ -1,5 +1,8 @@
 //! Decides when a claim has taken too long to come up.
 
+#[cfg(test)]
+mod tests;
+
 use std::time::Duration;
 
 use cluster_state::View;

@@ -456,12 +456,12 @@ fn an_avoided_offering_is_planned_if_no_other_will_do() {
 #[test]
 fn a_long_drain_gets_no_node_for_a_pod_whose_budget_has_long_allowed_nothing() {
     for (drain, refusal, claims) in [(1799, 3600, 1), (3600, 1799, 1), (1800, 1800, 0)] {
-        let condition = json!({"type": "DisruptionAllowed", "status": "False", "lastTransitionTime": ago(refusal)});
+        let refusing = condition("DisruptionAllowed", "False", refusal);
         let budget = json!({
             "apiVersion": "policy/v1", "kind": "PodDisruptionBudget",
             "metadata": {"name": "web", "namespace": "default"},
             "spec": {"selector": {"matchLabels": {"app": "web"}}, "minAvailable": 1},
-            "status": {"expectedPods": 2, "desiredHealthy": 1, "currentHealthy": 1, "conditions": [condition]},
+            "status": {"expectedPods": 2, "desiredHealthy": 1, "currentHealthy": 1, "conditions": [refusing]},
         });
         let mut rounds = Rounds::new([
             claim_at(Stage::Initialized, "a", deleted(drain)),
